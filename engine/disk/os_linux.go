@@ -1,0 +1,33 @@
+package disk
+
+import (
+	"errors"
+	"io/fs"
+
+	"golang.org/x/sys/unix"
+)
+
+// Sync leaves out the modification time, which would cost a file-system commit on every overwrite.
+func (f osFile) Sync() error {
+	return f.call("fdatasync", unix.Fdatasync)
+}
+
+func (f osFile) Allocate(size int64) error {
+	err := f.call("fallocate", func(fd int) error { return unix.Fallocate(fd, 0, 0, size) })
+	if errors.Is(err, unix.EOPNOTSUPP) {
+		return extendWithZeros(f, size)
+	}
+	return err
+}
+
+func (f osFile) call(op string, syscall func(fd int) error) error {
+	for {
+		err := syscall(int(f.Fd()))
+		if err == nil {
+			return nil
+		}
+		if !errors.Is(err, unix.EINTR) {
+			return &fs.PathError{Op: op, Path: f.Name(), Err: err}
+		}
+	}
+}

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package disk
+
+// Sync is that of os.File, which on macOS is F_FULLFSYNC.
+
+func (f osFile) Allocate(size int64) error { return extendWithZeros(f, size) }
