@@ -1,0 +1,204 @@
+package disk
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/imagomq/imago/protocol"
+)
+
+// Journal makes many small writes durable with one sync. It is two files that take turns: generation
+// g is written from the start of file g%2, over blocks that already exist, because syncing those is
+// much cheaper than syncing a file that grows. A generation is a run of frames:
+//
+//	 0  u32  CRC-32C of the rest of the frame
+//	 4  u32  size of the body
+//	 8  u64  generation
+//	16  u64  salt, so that neither another folder's journal nor a payload passes for a frame
+//	24  u64  how much of the file was synced when the frame was written
+//	32       body
+//
+// A Journal is not safe for concurrent use.
+type Journal struct {
+	fs   FS
+	salt uint64
+
+	file              File
+	generation        uint64
+	allocated         int64
+	written, synced   int64
+	frame             []byte
+	lastFrameHasBytes bool
+}
+
+const (
+	frameHeaderSize = 32
+	journalGrowth   = 1 << 20
+)
+
+// NewJournal returns a journal that can be replayed, and written after Start.
+func NewJournal(fsys FS, salt uint64) *Journal {
+	return &Journal{fs: fsys, salt: salt, frame: make([]byte, frameHeaderSize)}
+}
+
+func journalName(generation uint64) string { return fmt.Sprintf("journal.%d", generation%2) }
+
+// Start begins a generation, and so gives up the one two before it.
+func (j *Journal) Start(generation uint64) error {
+	if err := j.Close(); err != nil {
+		return err
+	}
+	file, err := j.fs.Create(journalName(generation))
+	if err != nil {
+		return err
+	}
+	*j = Journal{fs: j.fs, salt: j.salt, file: file, generation: generation, frame: j.frame[:frameHeaderSize]}
+	if j.allocated, err = file.Size(); err != nil || j.allocated > 0 {
+		return err
+	}
+	return j.fs.SyncDir(".")
+}
+
+// Generation is the one being written.
+func (j *Journal) Generation() uint64 { return j.generation }
+
+// Size is the size of the generation, with the frame being gathered.
+func (j *Journal) Size() int64 { return j.written + int64(len(j.frame)) }
+
+// Gathered is the size of the body of the frame being gathered.
+func (j *Journal) Gathered() int { return len(j.frame) - frameHeaderSize }
+
+// Add appends to the frame being gathered.
+func (j *Journal) Add(data []byte) { j.frame = append(j.frame, data...) }
+
+// Write writes the gathered frame, without syncing it.
+func (j *Journal) Write() error {
+	frame := j.frame
+	j.frame = frame[:frameHeaderSize]
+	le.PutUint32(frame[4:], uint32(len(frame)-frameHeaderSize))
+	le.PutUint64(frame[8:], j.generation)
+	le.PutUint64(frame[16:], j.salt)
+	le.PutUint64(frame[24:], uint64(j.synced))
+	le.PutUint32(frame, protocol.Checksum(frame[4:]))
+
+	if _, err := j.file.WriteAt(frame, j.written); err != nil {
+		return err
+	}
+	j.written += int64(len(frame))
+	j.lastFrameHasBytes = len(frame) > frameHeaderSize
+	if j.written <= j.allocated {
+		return nil
+	}
+	j.allocated = j.written + min(j.written, journalGrowth)
+	return extendWithZeros(j.file, j.allocated)
+}
+
+// Sync makes the written frames durable.
+func (j *Journal) Sync() error {
+	if err := j.file.Sync(); err != nil {
+		return err
+	}
+	j.synced = j.written
+	return nil
+}
+
+// Rest is for a journal that has gone quiet. It adds an empty frame to witness that the last real
+// one was synced, so that damage to that one is not taken for a torn write.
+func (j *Journal) Rest() error {
+	if !j.lastFrameHasBytes || j.Gathered() > 0 {
+		return nil
+	}
+	j.frame = make([]byte, frameHeaderSize)
+	if err := j.Sync(); err != nil {
+		return err
+	}
+	if err := j.Write(); err != nil {
+		return err
+	}
+	return j.Sync()
+}
+
+// Close closes the file without syncing it.
+func (j *Journal) Close() error {
+	file := j.file
+	if j.file = nil; file == nil {
+		return nil
+	}
+	return file.Close()
+}
+
+// Replay calls apply with the body of each frame of a generation, in order. It stops at a torn end.
+// It steps over damage to frames that had been synced, and returns the number of bytes so lost.
+func (j *Journal) Replay(generation uint64, apply func(body []byte) error) (damaged int, err error) {
+	data, err := ReadFile(j.fs, journalName(generation))
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, nil
+	} else if err != nil {
+		return 0, err
+	}
+	signature := le.AppendUint64(le.AppendUint64(nil, generation), j.salt)
+	for at := 0; ; {
+		next, body := nextFrame(data, at, signature)
+		if body == nil || next > at && !wasSynced(data, at, signature) {
+			return damaged, nil
+		}
+		if err := apply(body); err != nil {
+			return damaged, err
+		}
+		damaged += next - at
+		at = next + frameHeaderSize + len(body)
+	}
+}
+
+// NewestGeneration finds the last generation that was begun, for when the checkpoint is lost.
+func (j *Journal) NewestGeneration() (newest uint64, err error) {
+	for parity := range uint64(2) {
+		data, err := ReadFile(j.fs, journalName(parity))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return 0, err
+		}
+		if len(data) >= frameHeaderSize && le.Uint64(data[16:]) == j.salt && frameBody(data) != nil {
+			newest = max(newest, le.Uint64(data[8:]))
+		}
+	}
+	return newest, nil
+}
+
+// nextFrame finds the first sound frame that begins at or after from. The body is nil if there is none.
+func nextFrame(data []byte, from int, signature []byte) (at int, body []byte) {
+	const signatureAt = 8
+	for at = from; at+frameHeaderSize <= len(data); at++ {
+		skip := bytes.Index(data[at+signatureAt:], signature)
+		if skip < 0 {
+			break
+		}
+		at += skip
+		if body = frameBody(data[at:]); body != nil {
+			return at, body
+		}
+	}
+	return 0, nil
+}
+
+func frameBody(data []byte) []byte {
+	if len(data) < frameHeaderSize {
+		return nil
+	}
+	end := frameHeaderSize + int(le.Uint32(data[4:]))
+	if end > len(data) || le.Uint32(data) != protocol.Checksum(data[4:end]) {
+		return nil
+	}
+	return data[frameHeaderSize:end]
+}
+
+// wasSynced reports whether a later frame witnesses that the byte at position had been synced.
+func wasSynced(data []byte, position int, signature []byte) bool {
+	for at, body := nextFrame(data, position, signature); body != nil; at, body = nextFrame(data, at+frameHeaderSize+len(body), signature) {
+		if le.Uint64(data[at+24:]) > uint64(position) {
+			return true
+		}
+	}
+	return false
+}

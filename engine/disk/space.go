@@ -1,0 +1,87 @@
+package disk
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+)
+
+// Space keeps the broker off the end of the disk, so that it can always acknowledge, delete and
+// restart. Publishes are refused while less than twice the reserve is free. In case another program
+// takes even that, a file of the reserve's size is held, to be given up when a write fails.
+type Space struct {
+	fs      FS
+	reserve int64
+
+	free     atomic.Int64 // at the last look, less what has been written since
+	reserved atomic.Bool
+
+	mu         sync.Mutex
+	lookBefore atomic.Int64 // look again once free is below this
+}
+
+// ReserveName is the name of the file that holds the reserve.
+const ReserveName = "reserve"
+
+// NewSpace returns a Space that has no room until Refresh is called.
+func NewSpace(fsys FS, reserve int64) *Space { return &Space{fs: fsys, reserve: reserve} }
+
+// HasRoom reports whether size more bytes of messages may be taken on.
+func (s *Space) HasRoom(size int64) bool {
+	return s.reserved.Load() && s.free.Load()-size >= 2*s.reserve
+}
+
+// Free is the number of bytes thought to be free.
+func (s *Space) Free() int64 { return s.free.Load() }
+
+// Wrote accounts for bytes written. It looks at the disk more often as the disk gets fuller.
+func (s *Space) Wrote(size int64) error {
+	if s.free.Add(-size) >= s.lookBefore.Load() {
+		return nil
+	}
+	return s.Refresh()
+}
+
+// Refresh looks at the disk, and takes the reserve if it is missing and there is room for it.
+func (s *Space) Refresh() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	free, err := s.fs.Free()
+	if err != nil {
+		return err
+	}
+	if !s.reserved.Load() && free >= 2*s.reserve {
+		if err := s.takeReserve(); err != nil && !IsFull(err) {
+			return err
+		}
+		if free, err = s.fs.Free(); err != nil {
+			return err
+		}
+	}
+	s.free.Store(free)
+	s.lookBefore.Store(free - (free-2*s.reserve)/8)
+	return nil
+}
+
+func (s *Space) takeReserve() error {
+	f, err := s.fs.Create(ReserveName)
+	if err != nil {
+		return err
+	}
+	if err = errors.Join(f.Allocate(s.reserve), f.Close()); err != nil {
+		return errors.Join(err, s.fs.Remove(ReserveName))
+	}
+	s.reserved.Store(true)
+	return nil
+}
+
+// Release gives up the reserve.
+func (s *Space) Release() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.reserved.Store(false)
+	if err := s.fs.Remove(ReserveName); err != nil {
+		return err
+	}
+	return s.fs.SyncDir(".") // some file systems reuse the blocks only once the removal is durable
+}

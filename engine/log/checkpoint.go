@@ -1,0 +1,95 @@
+package log
+
+import (
+	"github.com/imagomq/imago/engine/disk"
+)
+
+// Checkpoint syncs every log's own files and records where they end. Afterwards no journal record
+// from before it is replayed. Appends go on meanwhile, into the journal's other file.
+func (s *Store) Checkpoint() error {
+	s.checkpointMu.Lock()
+	defer s.checkpointMu.Unlock()
+	return s.checkpoint()
+}
+
+func (s *Store) checkpoint() error {
+	s.flushMu.Lock()
+	begun, err := s.beginCheckpoint()
+	s.flushMu.Unlock()
+	if err != nil {
+		return err
+	}
+	return s.finishCheckpoint(begun)
+}
+
+func (s *Store) checkpointIsDue() bool {
+	f := &s.flusher
+	return f.sinceCheckpoint >= s.options.CheckpointBytes || f.journal.Size() >= s.options.JournalSize/2
+}
+
+type pendingCheckpoint struct {
+	checkpoint
+	owners []*Log // of each of checkpoint.logs
+	dirty  []*Log
+}
+
+// beginCheckpoint is the quick part. The caller holds checkpointMu and flushMu.
+func (s *Store) beginCheckpoint() (*pendingCheckpoint, error) {
+	if err := s.flush(true); err != nil {
+		return nil, err
+	}
+	begun := s.capture(s.flusher.journal.Generation() + 1)
+	if err := s.flusher.journal.Start(begun.generation); err != nil {
+		return nil, s.fail(err)
+	}
+	return begun, nil
+}
+
+func (s *Store) capture(generation uint64) *pendingCheckpoint {
+	s.flusher.sinceCheckpoint = 0
+	c := &pendingCheckpoint{checkpoint: checkpoint{generation: generation}}
+	for _, l := range s.Logs() {
+		l.mu.Lock()
+		if len(l.segments) > 0 || l.written > 0 {
+			c.logs = append(c.logs, logState{l.id, l.writtenTail(), l.first, l.committed.Load(), epochsBefore(l.epochs, l.written)})
+			c.owners = append(c.owners, l)
+		}
+		if l.dirty.any() {
+			c.dirty = append(c.dirty, l)
+		}
+		l.mu.Unlock()
+	}
+	return c
+}
+
+// finishCheckpoint is the slow part. The caller holds checkpointMu.
+func (s *Store) finishCheckpoint(c *pendingCheckpoint) error {
+	if err := s.syncLogs(c.dirty); err != nil {
+		return err
+	}
+	if err := s.failed(); err != nil {
+		return err // the flusher's sync may have taken an error that was this checkpoint's too
+	}
+	if err := s.saveCheckpoint(c); err != nil {
+		return s.fail(err)
+	}
+	return nil
+}
+
+func (s *Store) saveCheckpoint(c *pendingCheckpoint) error {
+	if err := disk.WriteFile(s.fs, checkpointName, disk.Seal(c.encode())); err != nil {
+		return err
+	}
+	for i, l := range c.owners {
+		l.checkpointed = c.logs[i]
+	}
+	return nil
+}
+
+func readCheckpoint(fsys disk.FS) (*checkpoint, error) {
+	data, err := disk.ReadSealed(fsys, checkpointName)
+	if err != nil {
+		return nil, err
+	}
+	return decodeCheckpoint(data)
+}

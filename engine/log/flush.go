@@ -1,0 +1,247 @@
+package log
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/imagomq/imago/engine/disk"
+)
+
+// flusher is the state of group commit. A round writes all that is pending and then syncs it; while
+// it does, the next round gathers.
+type flusher struct {
+	journal *disk.Journal
+	batches chunks // of the log being written
+	round   []*Log
+	direct  []*Log
+	ready   []Waiter
+
+	// Written since the last sync. Only SyncPolicy.Batch carries these from round to round.
+	unsynced         []*Log
+	unsyncedMessages int
+	unsyncedBytes    int64
+	unsyncedSince    time.Time
+
+	sinceCheckpoint int64 // bytes
+	wroteLately     bool  // since the last upkeep
+}
+
+// logFlush is the flusher's state for one log.
+type logFlush struct {
+	unsynced bool
+	direct   bool // some unsynced bytes are not in the journal
+	lastTime int64
+}
+
+// maxFrame bounds the memory of a round's journal frame.
+const maxFrame = 8 << 20
+
+// Observer follows the flusher, as replication does. Its methods must not wait or keep the slice.
+type Observer interface {
+	Written(logs []*Log)
+	Synced(logs []*Log)
+}
+
+// Observe sets the store's one observer.
+func (s *Store) Observe(o Observer) { s.observer.Store(&o) }
+
+func (s *Store) runFlusher(ctx context.Context) {
+	interval := time.NewTimer(0)
+	defer interval.Stop()
+	for {
+		select {
+		case <-s.wakeFlush:
+		case <-interval.C:
+		case <-ctx.Done():
+			return
+		}
+		s.flushMu.Lock()
+		_ = s.flush(false) // a failure has reached the waiters, and upkeep recovers from it
+		if f := &s.flusher; len(f.unsynced) > 0 && s.failed() == nil {
+			interval.Reset(s.policy.Load().Interval - time.Since(f.unsyncedSince))
+		}
+		s.flushMu.Unlock()
+	}
+}
+
+// Sync returns once all that was appended is synced.
+func (s *Store) Sync() error {
+	s.flushMu.Lock()
+	defer s.flushMu.Unlock()
+	return s.flush(true)
+}
+
+// flush runs one round. The caller holds flushMu.
+func (s *Store) flush(mustSync bool) error {
+	if err := s.failed(); err != nil {
+		return err
+	}
+	err := s.writeRound()
+	if err == nil && len(s.flusher.unsynced) > 0 && (mustSync || s.syncIsDue()) {
+		err = s.syncRound()
+	}
+	if err != nil {
+		return s.fail(err)
+	}
+	if s.checkpointIsDue() {
+		nudge(s.wakeUpkeep)
+	}
+	return nil
+}
+
+func (s *Store) syncIsDue() bool {
+	f, policy := &s.flusher, s.policy.Load()
+	return !policy.Batch || f.unsyncedMessages >= policy.Messages || f.unsyncedBytes >= policy.Bytes ||
+		time.Since(f.unsyncedSince) >= policy.Interval
+}
+
+func (s *Store) writeRound() error {
+	f := &s.flusher
+	f.round = f.round[:0]
+	for l := s.queue.Swap(nil); l != nil; l = l.queueNext { // no append touches queueNext while l is queued
+		f.round = append(f.round, l)
+	}
+	if len(f.round) == 0 {
+		return nil
+	}
+	if len(f.unsynced) == 0 {
+		f.unsyncedSince = time.Now()
+	}
+	before := f.unsyncedBytes
+	for _, l := range f.round {
+		if err := s.writeLog(l); err != nil {
+			return err
+		}
+	}
+	s.progress.Raise()
+	if observer := s.observer.Load(); observer != nil {
+		(*observer).Written(f.round)
+	}
+	s.tellWaiters()
+	f.wroteLately = true
+	f.sinceCheckpoint += f.unsyncedBytes - before
+	return s.space.Wrote(f.unsyncedBytes - before)
+}
+
+// writeLog writes a log's pending batches to its segments and, if they are few, to the journal too.
+func (s *Store) writeLog(l *Log) error {
+	f := &s.flusher
+	l.mu.Lock()
+	f.batches, l.pending = l.pending, f.batches
+	count, segmentSize := l.pendingCount, l.policy.SegmentSize
+	l.pendingCount, l.queued = 0, false
+	l.mu.Unlock()
+	size := f.batches.size
+	defer f.batches.reset()
+	defer s.pending.Add(-int64(size))
+	if size == 0 {
+		return nil // dropped while it was queued
+	}
+
+	if !l.flush.unsynced {
+		l.flush.unsynced = true
+		f.unsynced = append(f.unsynced, l)
+	}
+	f.unsyncedMessages += count
+	f.unsyncedBytes += int64(size)
+	// A journal record vouches for all before it, so none may follow unsynced direct bytes.
+	l.flush.direct = l.flush.direct || size >= s.options.DirectSize ||
+		f.journal.Gathered() >= maxFrame || f.journal.Size() >= s.options.JournalSize
+	for _, chunk := range f.batches.list {
+		if err := l.write(*chunk, segmentSize); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Store) syncRound() error {
+	f, start := &s.flusher, time.Now()
+	f.direct = f.direct[:0]
+	for _, l := range f.unsynced {
+		if l.flush.direct {
+			f.direct = append(f.direct, l)
+		}
+	}
+	if f.journal.Gathered() > 0 {
+		if err := f.journal.Write(); err != nil {
+			return err
+		}
+		if err := f.journal.Sync(); err != nil {
+			return err
+		}
+	}
+	if err := s.syncLogs(f.direct); err != nil {
+		return err
+	}
+	if err := s.failed(); err != nil {
+		return err // a checkpoint's sync may have taken an error that was this round's too
+	}
+	s.syncs.Add(1)
+	s.options.OnSync(time.Since(start))
+
+	// Record how far these logs are synced, so that recovery takes no damage there for a torn tail.
+	// The statement is true whenever it reaches the disk, so it can wait for the next sync.
+	if len(f.direct) > 0 {
+		for _, l := range f.direct {
+			s.journalRecord(l, nil)
+		}
+		if err := f.journal.Write(); err != nil {
+			return err
+		}
+	}
+
+	for _, l := range f.unsynced {
+		l.flush.unsynced, l.flush.direct = false, false
+		f.ready = l.advance(f.ready, func() { l.synced = l.written })
+	}
+	if observer := s.observer.Load(); observer != nil {
+		(*observer).Synced(f.unsynced)
+	}
+	f.unsynced, f.unsyncedMessages, f.unsyncedBytes = f.unsynced[:0], 0, 0
+	s.tellWaiters()
+	return nil
+}
+
+// syncLogs syncs the logs' own files. File systems merge syncs that run together.
+func (s *Store) syncLogs(logs []*Log) error {
+	if len(logs) <= 1 || s.options.ParallelSyncs == 1 {
+		for _, l := range logs {
+			if err := l.syncFiles(); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	var syncs errgroup.Group
+	syncs.SetLimit(s.options.ParallelSyncs)
+	for _, l := range logs {
+		syncs.Go(l.syncFiles)
+	}
+	return syncs.Wait()
+}
+
+// tellWaiters answers the round's waiters. Each may write to a socket, so the flusher answers only a
+// few itself, which is quickest for them, and otherwise gets on with the next round.
+func (s *Store) tellWaiters() {
+	const few, perGoroutine = 2, 64
+	f := &s.flusher
+	if len(f.ready) <= few || s.stop == nil {
+		tell(f.ready)
+	} else {
+		for share := range slices.Chunk(slices.Clone(f.ready), perGoroutine) {
+			s.running.Go(func() { tell(share) })
+		}
+	}
+	clear(f.ready)
+	f.ready = f.ready[:0]
+}
+
+func tell(ready []Waiter) {
+	for _, w := range ready {
+		w.Stored(nil)
+	}
+}

@@ -1,0 +1,201 @@
+package log
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"strconv"
+	"strings"
+
+	"github.com/imagomq/imago/engine/disk"
+	"github.com/imagomq/imago/protocol"
+)
+
+// A data folder holds:
+//
+//	imago.json                     the format version and the storage id
+//	checkpoint                     where each log stood when the journal's generation began
+//	journal.0, journal.1
+//	reserve
+//	topics/<topic id>/<log>/       <log> is a partition's number, or as in kindNames
+//	    <first offset>.log         a segment: batches, and nothing else
+//	    <first offset>.<other>     derived from that segment, and removed with it
+//	    cut-<offset>-<time>        bytes that recovery cut off
+//	archive/<topic id>/<log>/      expired segments that were to be kept
+const (
+	identityName   = "imago.json"
+	checkpointName = "checkpoint"
+	topicsDir      = "topics"
+	archiveDir     = "archive"
+	segmentSuffix  = ".log"
+	indexSuffix    = ".index"
+
+	// Format is the version of everything in a data folder.
+	Format = 1
+)
+
+var le = binary.LittleEndian
+
+// ID names a log.
+type ID struct {
+	Topic     protocol.TopicID
+	Kind      Kind
+	Partition uint32
+}
+
+// Kind is what a log holds.
+type Kind uint8
+
+// The kinds of log.
+const (
+	Messages Kind = iota // a partition
+	Delayed              // a partition's messages that are not yet due
+	Groups               // the state of a topic's groups; its Partition is 0
+	Schedule             // the progress of a partition's delayed messages
+)
+
+var kindNames = [...]string{Messages: "", Delayed: "delayed-", Groups: "groups-", Schedule: "schedule-"}
+
+// String is the log's path below the topics folder.
+func (id ID) String() string {
+	return fmt.Sprintf("%s/%s%d", id.Topic, kindNames[id.Kind], id.Partition)
+}
+
+// Compare orders ids.
+func (id ID) Compare(other ID) int {
+	return cmp.Or(cmp.Compare(id.Topic, other.Topic), cmp.Compare(id.Kind, other.Kind), cmp.Compare(id.Partition, other.Partition))
+}
+
+// IDSize is the size of an encoded ID: u64 topic, u8 kind, u32 partition.
+const IDSize = 13
+
+// Append encodes the id.
+func (id ID) Append(dst []byte) []byte {
+	return le.AppendUint32(append(le.AppendUint64(dst, uint64(id.Topic)), byte(id.Kind)), id.Partition)
+}
+
+// DecodeID reads an id from the start of data.
+func DecodeID(data []byte) (ID, bool) {
+	if len(data) < IDSize || int(data[8]) >= len(kindNames) {
+		return ID{}, false
+	}
+	return ID{protocol.TopicID(le.Uint64(data)), Kind(data[8]), le.Uint32(data[9:])}, true
+}
+
+// mark is stamped on each of the log's batches, to tell them from a batch inside a payload.
+func (id ID) mark() uint32 { return protocol.Checksum(id.Append(nil)) }
+
+func parseLogName(topic protocol.TopicID, name string) (ID, bool) {
+	for kind, prefix := range kindNames {
+		digits, ok := strings.CutPrefix(name, prefix)
+		if n, err := strconv.ParseUint(digits, 10, 32); ok && err == nil {
+			return ID{topic, Kind(kind), uint32(n)}, true
+		}
+	}
+	return ID{}, false
+}
+
+// TopicDir is the folder of a topic's logs.
+func TopicDir(topic protocol.TopicID) string { return path.Join(topicsDir, topic.String()) }
+
+// ListTopics returns the ids of the topics that have a folder.
+func ListTopics(fsys disk.FS) ([]protocol.TopicID, error) {
+	entries, err := listIfPresent(fsys, topicsDir)
+	var topics []protocol.TopicID
+	for _, entry := range entries {
+		var id protocol.TopicID
+		if entry.IsDir && id.UnmarshalText([]byte(entry.Name)) == nil && id.String() == entry.Name {
+			topics = append(topics, id)
+		}
+	}
+	return topics, err
+}
+
+func listLogs(fsys disk.FS) ([]ID, error) {
+	topics, err := ListTopics(fsys)
+	if err != nil {
+		return nil, err
+	}
+	var ids []ID
+	for _, topic := range topics {
+		entries, err := fsys.List(TopicDir(topic))
+		if err != nil {
+			return nil, err
+		}
+		for _, entry := range entries {
+			if id, ok := parseLogName(topic, entry.Name); ok && entry.IsDir {
+				ids = append(ids, id)
+			}
+		}
+	}
+	return ids, nil
+}
+
+func listIfPresent(fsys disk.FS, dir string) ([]disk.Entry, error) {
+	entries, err := fsys.List(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return entries, err
+}
+
+func segmentName(base uint64, suffix string) string { return fmt.Sprintf("%020d%s", base, suffix) }
+
+// parseSegmentName splits the name of a segment, or of a file derived from one.
+func parseSegmentName(name string) (base uint64, suffix string, ok bool) {
+	const digits = 20
+	if len(name) <= digits || name[digits] != '.' {
+		return 0, "", false
+	}
+	base, err := strconv.ParseUint(name[:digits], 10, 64)
+	return base, name[digits:], err == nil
+}
+
+// identity is the contents of imago.json.
+type identity struct {
+	Format int `json:"format"`
+	// StorageID is left out of a backup, so that each restored copy gets its own.
+	StorageID string `json:"storage_id,omitempty"`
+}
+
+func (id identity) salt() uint64 { return uint64(protocol.Checksum([]byte(id.StorageID))) }
+
+func readIdentity(fsys disk.FS) (identity, error) {
+	var id identity
+	data, err := disk.ReadFile(fsys, identityName)
+	if err != nil {
+		return id, err
+	}
+	if err := json.Unmarshal(data, &id); err != nil || id.Format < 1 {
+		return id, fmt.Errorf("%s does not give the folder's format; restore it from a backup", identityName)
+	}
+	if id.Format > Format {
+		return id, fmt.Errorf("%s says format %d, and this imago reads up to format %d; run a newer imago", identityName, id.Format, Format)
+	}
+	return id, nil
+}
+
+// establishIdentity reads the folder's identity, and gives a new folder or a restored backup its own.
+func establishIdentity(fsys disk.FS) (identity, error) {
+	id, err := readIdentity(fsys)
+	if errors.Is(err, fs.ErrNotExist) {
+		topics, listErr := ListTopics(fsys)
+		if err = listErr; len(topics) > 0 {
+			err = fmt.Errorf("the folder has topics but no %s; restore that file from a backup", identityName)
+		}
+	}
+	if err != nil || id.StorageID != "" {
+		return id, err
+	}
+	id = identity{Format: Format, StorageID: strings.ToLower(rand.Text())}
+	data, err := json.Marshal(id)
+	if err != nil {
+		return id, err
+	}
+	return id, disk.WriteFile(fsys, identityName, append(data, '\n'))
+}

@@ -1,0 +1,60 @@
+package log
+
+import (
+	"cmp"
+	"log/slog"
+	"time"
+)
+
+// Options configure a Store. A zero field takes its default.
+type Options struct {
+	Sync SyncPolicy
+	// Replicated means that a synced batch is committed only when Log.Commit says so.
+	Replicated bool
+
+	MaxPending      int64 // bytes appended and not yet written, past which publishers wait
+	DirectSize      int   // a log with this much pending syncs its own file, and not the journal
+	JournalSize     int64 // of one generation
+	CheckpointBytes int64 // written between checkpoints, which bounds the work of a restart
+	IndexLag        int64 // bytes of a segment that its index file may leave out
+	Reserve         int64 // see disk.Space
+	MaxFiles        int   // open for writing
+	MaxMappings     int
+	ParallelSyncs   int
+
+	Now    func() time.Time
+	Logger *slog.Logger
+	// OnSync is told how long each round's sync took.
+	OnSync func(time.Duration)
+	// OnDamage, if set, is told of each damaged range of offsets that is met. It must not wait.
+	OnDamage func(l *Log, first, next uint64)
+}
+
+// SyncPolicy says when the flusher syncs. The zero value is always, before any reply.
+type SyncPolicy struct {
+	// Batch answers publishers after the write, and syncs at the first of the thresholds.
+	Batch    bool
+	Messages int
+	Bytes    int64
+	Interval time.Duration
+}
+
+func (o Options) withDefaults() Options {
+	o.MaxPending = cmp.Or(o.MaxPending, 64<<20)
+	o.DirectSize = cmp.Or(o.DirectSize, 256<<10)
+	o.JournalSize = cmp.Or(o.JournalSize, 64<<20)
+	o.CheckpointBytes = cmp.Or(o.CheckpointBytes, 256<<20)
+	o.IndexLag = cmp.Or(o.IndexLag, 4<<20)
+	o.Reserve = cmp.Or(o.Reserve, 8<<20)
+	o.MaxFiles = cmp.Or(o.MaxFiles, 512)
+	o.MaxMappings = cmp.Or(o.MaxMappings, 2048)
+	o.ParallelSyncs = cmp.Or(o.ParallelSyncs, 16)
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	if o.Now == nil {
+		o.Now = time.Now
+	}
+	if o.OnSync == nil {
+		o.OnSync = func(time.Duration) {}
+	}
+	return o
+}

@@ -1,0 +1,136 @@
+package log
+
+import (
+	"errors"
+)
+
+// tail is the end of a log's bytes. It is encoded as four u64s, in this order.
+type tail struct {
+	base     uint64 // of the last segment
+	size     int64  // of that segment
+	next     uint64
+	lastTime int64
+}
+
+const tailSize = 32
+
+func (t tail) append(dst []byte) []byte {
+	dst = le.AppendUint64(le.AppendUint64(dst, t.base), uint64(t.size))
+	return le.AppendUint64(le.AppendUint64(dst, t.next), uint64(t.lastTime))
+}
+
+func decodeTail(data []byte) tail {
+	return tail{le.Uint64(data), int64(le.Uint64(data[8:])), le.Uint64(data[16:]), int64(le.Uint64(data[24:]))}
+}
+
+// writtenTail is the end of what is written. The caller holds flushMu and l.mu.
+func (l *Log) writtenTail() tail {
+	t := tail{base: l.written, next: l.written, lastTime: l.flush.lastTime}
+	if seg := l.active(); seg != nil {
+		t.base, t.size = seg.base, seg.size.Load()
+	}
+	return t
+}
+
+// The body of a journal frame is a run of records:
+//
+//	ID    the log
+//	tail  where the log ends with this record
+//	u32   size of the data
+//	      data: the bytes just before that end; none if the log synced its own file
+//
+// A record that is on disk vouches that the log is durable up to its tail.
+const recordHeaderSize = IDSize + tailSize + 4
+
+func (s *Store) journalRecord(l *Log, data []byte) {
+	l.mu.Lock()
+	end := l.writtenTail()
+	l.mu.Unlock()
+	var header [recordHeaderSize]byte
+	s.flusher.journal.Add(le.AppendUint32(end.append(l.id.Append(header[:0])), uint32(len(data))))
+	s.flusher.journal.Add(data)
+}
+
+var errMalformed = errors.New("its checksum is right and its contents are not; it may be from a newer imago")
+
+func eachRecord(body []byte, apply func(id ID, end tail, data []byte) error) error {
+	for len(body) > 0 {
+		id, ok := DecodeID(body)
+		if !ok || len(body) < recordHeaderSize {
+			return errMalformed
+		}
+		end, size := decodeTail(body[IDSize:]), int64(le.Uint32(body[IDSize+tailSize:]))
+		if body = body[recordHeaderSize:]; size > int64(len(body)) || size > end.size {
+			return errMalformed
+		}
+		if err := apply(id, end, body[:size]); err != nil {
+			return err
+		}
+		body = body[size:]
+	}
+	return nil
+}
+
+// checkpoint says where every log stood when a generation of the journal began. All before that is
+// synced in the logs' own files. Its file is sealed (disk.Seal), and holds:
+//
+//	u64  generation
+//	for each log that was ever written:
+//	  ID, tail
+//	  u64  first offset
+//	  u64  committed offset
+//	  u32  count of epochs, and for each: u32 epoch, u64 first offset
+type checkpoint struct {
+	generation uint64
+	logs       []logState
+}
+
+type logState struct {
+	id               ID
+	end              tail
+	first, committed uint64
+	epochs           []EpochStart
+}
+
+const (
+	logStateSize   = IDSize + tailSize + 20
+	epochStartSize = 12
+)
+
+func (c *checkpoint) encode() []byte {
+	data := le.AppendUint64(nil, c.generation)
+	for _, state := range c.logs {
+		data = state.end.append(state.id.Append(data))
+		data = le.AppendUint64(le.AppendUint64(data, state.first), state.committed)
+		data = le.AppendUint32(data, uint32(len(state.epochs)))
+		for _, start := range state.epochs {
+			data = le.AppendUint64(le.AppendUint32(data, start.Epoch), start.Offset)
+		}
+	}
+	return data
+}
+
+func decodeCheckpoint(data []byte) (*checkpoint, error) {
+	if len(data) < 8 {
+		return nil, errMalformed
+	}
+	c := &checkpoint{generation: le.Uint64(data)}
+	for data = data[8:]; len(data) > 0; {
+		id, ok := DecodeID(data)
+		if !ok || len(data) < logStateSize {
+			return nil, errMalformed
+		}
+		rest := data[IDSize+tailSize:]
+		state := logState{id: id, end: decodeTail(data[IDSize:]), first: le.Uint64(rest), committed: le.Uint64(rest[8:])}
+		epochs := int(le.Uint32(rest[16:]))
+		if data = data[logStateSize:]; epochs > len(data)/epochStartSize {
+			return nil, errMalformed
+		}
+		for range epochs {
+			state.epochs = append(state.epochs, EpochStart{le.Uint32(data), le.Uint64(data[4:])})
+			data = data[epochStartSize:]
+		}
+		c.logs = append(c.logs, state)
+	}
+	return c, nil
+}

@@ -1,0 +1,238 @@
+package log
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"github.com/imagomq/imago/engine/disk"
+)
+
+// recover makes the logs agree with the disk, at start and after a failure alike. It reads only what
+// follows the last checkpoint, and can be interrupted at any point and run again.
+//
+//	found                                        done
+//	-------------------------------------------  ---------------------------------------------------
+//	journal records                              written to their segments again
+//	whole batches past the last known sync       kept; written and synced again, as the page cache
+//	                                             may show bytes that the disk lacks
+//	anything else past it (a torn tail)          cut off and kept aside; it was never acknowledged
+//	damage before it, a short or missing file    reported and left in place; both sides still read,
+//	                                             and its offsets are never used again
+//	damage in the journal                        reported; what the segments lack is damage as above
+//	no sound checkpoint                          reported; every segment is walked, and only what
+//	                                             follows the last sound batch is cut
+//	an index that is missing or wrong            nothing here; readers rebuild it
+//	a newer format                               refused by name, before anything is written
+func (s *Store) recover() error {
+	s.checkpointMu.Lock()
+	defer s.checkpointMu.Unlock()
+	s.flushMu.Lock()
+	defer s.flushMu.Unlock()
+
+	wasFailed := s.failure.Load()
+	if wasFailed == errDiskFull {
+		if err := s.space.Release(); err != nil {
+			return err
+		}
+	}
+	err := s.recoverLogs()
+	if disk.IsFull(err) {
+		if err = s.space.Release(); err == nil {
+			err = s.recoverLogs()
+		}
+	}
+	if err == nil {
+		err = s.space.Refresh()
+	}
+	if err != nil {
+		return err
+	}
+	if wasFailed != nil {
+		s.options.Logger.Info("storage has recovered")
+	}
+	s.failure.Store(nil)
+	s.progress.Raise()
+	return nil
+}
+
+// recovering is a log while it is recovered. Readers see none of it until install.
+type recovering struct {
+	*Log
+	start    logState // by the checkpoint
+	vouched  tail     // how far it is known to have been synced
+	unsure   bool     // nothing says how far
+	segments []*segment
+}
+
+type recovery struct {
+	store  *Store
+	logs   map[ID]*recovering
+	unsure bool
+}
+
+func (s *Store) recoverLogs() error {
+	s.abandonUnsynced()
+	r := &recovery{store: s, logs: map[ID]*recovering{}}
+	defer r.closeFiles()
+	generation, err := r.readCheckpoint()
+	if err != nil {
+		return err
+	}
+	for _, g := range []uint64{generation, generation + 1} {
+		lost, err := s.flusher.journal.Replay(g, func(body []byte) error { return eachRecord(body, r.replay) })
+		if err != nil {
+			return fmt.Errorf("replaying the journal: %w", err)
+		}
+		if lost > 0 {
+			s.damage.Add(1)
+			s.options.Logger.Error("the journal is damaged; messages that only it held are lost", "bytes", lost)
+		}
+	}
+
+	var logs []*Log
+	for _, l := range s.Logs() {
+		if r.logs[l.id] != nil {
+			logs = append(logs, l)
+		}
+	}
+	ends := make([]logState, len(logs))
+	for i, l := range logs {
+		if ends[i], err = r.logs[l.id].findEnd(); err != nil {
+			return fmt.Errorf("recovering %s: %w", l.Dir(), err)
+		}
+	}
+	if err := s.syncLogs(logs); err != nil {
+		return err
+	}
+	c := &pendingCheckpoint{checkpoint: checkpoint{generation + 2, ends}, owners: logs}
+	if err := s.saveCheckpoint(c); err != nil {
+		return err
+	}
+	for i, l := range logs {
+		r.logs[l.id].install(ends[i])
+	}
+	return s.flusher.journal.Start(c.generation)
+}
+
+// abandonUnsynced forgets what was on its way to the disk when the store failed.
+func (s *Store) abandonUnsynced() {
+	s.flusher = flusher{journal: s.flusher.journal}
+	s.queue.Store(nil)
+	for _, l := range s.Logs() {
+		l.mu.Lock()
+		l.discardPending()
+		l.queued, l.dirty = false, dirtyFiles{}
+		l.flush.unsynced, l.flush.direct = false, false
+		l.mu.Unlock()
+	}
+	s.files.CloseAll()
+	s.progress.Raise()
+}
+
+func isMissing(err error) bool { return errors.Is(err, fs.ErrNotExist) }
+
+// readCheckpoint finds the logs, and returns the first generation to replay.
+func (r *recovery) readCheckpoint() (generation uint64, err error) {
+	s := r.store
+	ids, err := listLogs(s.fs)
+	if err != nil {
+		return 0, err
+	}
+	c, err := readCheckpoint(s.fs)
+	if isMissing(err) || errors.Is(err, disk.ErrDamaged) {
+		if r.unsure = len(ids) > 0; r.unsure {
+			s.damage.Add(1)
+			s.options.Logger.Error("the checkpoint is unreadable; walking every segment", "error", err)
+		}
+		c = &checkpoint{}
+		c.generation, err = s.flusher.journal.NewestGeneration()
+	}
+	if err != nil {
+		return 0, fmt.Errorf("%s: %w", checkpointName, err)
+	}
+	for _, state := range c.logs {
+		l, err := r.log(state.id)
+		if err != nil {
+			return 0, err
+		}
+		l.start, l.vouched = state, state.end
+	}
+	for _, id := range ids {
+		if _, err := r.log(id); err != nil {
+			return 0, err
+		}
+	}
+	return c.generation, nil
+}
+
+func (r *recovery) log(id ID) (*recovering, error) {
+	if l := r.logs[id]; l != nil {
+		return l, nil
+	}
+	l := &recovering{Log: r.store.Log(id), start: logState{id: id}, unsure: r.unsure}
+	r.logs[id] = l
+	entries, err := listIfPresent(r.store.fs, l.Dir())
+	for _, entry := range entries {
+		if base, suffix, ok := parseSegmentName(entry.Name); ok && suffix == segmentSuffix {
+			l.segment(base).size.Store(entry.Size)
+		}
+	}
+	if r.unsure && len(l.segments) > 0 {
+		first := l.segments[0].base
+		l.start.first, l.start.end = first, tail{base: first, next: first}
+		l.vouched = l.start.end
+	}
+	return l, err
+}
+
+func (r *recovery) closeFiles() {
+	for _, l := range r.logs {
+		for _, seg := range l.segments {
+			seg.file.Drop()
+		}
+	}
+}
+
+// segment finds or adds the segment with this base.
+func (l *recovering) segment(base uint64) *segment {
+	i, found := slices.BinarySearchFunc(l.segments, base, func(seg *segment, base uint64) int { return cmp.Compare(seg.base, base) })
+	if !found {
+		l.segments = slices.Insert(l.segments, i, &segment{base: base})
+	}
+	return l.segments[i]
+}
+
+func (r *recovery) replay(id ID, end tail, data []byte) error {
+	l, err := r.log(id)
+	if err != nil {
+		return err
+	}
+	l.vouched = end
+	if len(data) == 0 {
+		return nil
+	}
+	seg := l.segment(end.base)
+	if err := l.prepare(seg); err != nil {
+		return err
+	}
+	if err := l.writeAt(seg, data, end.size-int64(len(data))); err != nil {
+		return err
+	}
+	seg.size.Store(max(seg.size.Load(), end.size))
+	return nil
+}
+
+// prepare makes the folders of a segment that recovery is about to change, and has them synced: after
+// a kill they may be there and yet not be durable.
+func (l *recovering) prepare(seg *segment) error {
+	l.mu.Lock()
+	l.dirty.folder, l.dirty.parents = true, true
+	l.mu.Unlock()
+	if seg.size.Load() > 0 {
+		return nil
+	}
+	return l.makeFolders()
+}

@@ -1,0 +1,72 @@
+package log
+
+import (
+	"bytes"
+	"iter"
+
+	"github.com/imagomq/imago/protocol"
+)
+
+// Run is whole batches, one after another, that are known to be sound.
+type Run []byte
+
+// All yields each batch.
+func (r Run) All() iter.Seq[protocol.Batch] {
+	return func(yield func(protocol.Batch) bool) {
+		for rest := r; len(rest) > 0; {
+			size := protocol.Batch(rest).Size()
+			if !yield(protocol.Batch(rest[:size:size])) {
+				return
+			}
+			rest = rest[size:]
+		}
+	}
+}
+
+// place is where a batch begins in a segment.
+type place struct {
+	at     int64
+	offset uint64
+}
+
+// walker steps through a segment by its batches' headers.
+type walker struct {
+	data []byte
+	mark uint32
+	end  uint64 // the offset after the segment's last message
+	place
+}
+
+// batch returns the batch at the walker's place, if its header is sound and it belongs there.
+func (w *walker) batch() (protocol.Batch, bool) {
+	b, ok := w.batchAt(w.at)
+	return b, ok && b.Offset() == w.offset
+}
+
+func (w *walker) batchAt(at int64) (protocol.Batch, bool) {
+	if at < 0 || at > int64(len(w.data)) {
+		return nil, false
+	}
+	b, ok := protocol.FirstBatch(w.data[at:])
+	return b, ok && b.Origin().KeyVersion == w.mark && b.Offset() < b.Next() && b.Next() <= w.end
+}
+
+func (w *walker) pass(b protocol.Batch) { w.place = place{w.at + int64(len(b)), b.Next()} }
+
+// skipDamage moves on to the next sound header, or to the end of the segment.
+func (w *walker) skipDamage() {
+	mark := le.AppendUint32(nil, w.mark)
+	for at := w.at; at+protocol.HeaderSize <= int64(len(w.data)); at++ {
+		skip := bytes.Index(w.data[at+protocol.MarkPosition:], mark)
+		if skip < 0 {
+			break
+		}
+		at += int64(skip)
+		// A batch of this log inside a payload is an older one.
+		if b, ok := w.batchAt(at); ok && b.Offset() > w.offset {
+			w.place = place{at, b.Offset()}
+			return
+		}
+	}
+	w.place = place{int64(len(w.data)), w.end}
+}

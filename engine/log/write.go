@@ -1,0 +1,172 @@
+package log
+
+import (
+	"cmp"
+	"path"
+	"slices"
+
+	"github.com/imagomq/imago/engine/disk"
+	"github.com/imagomq/imago/protocol"
+)
+
+// dirtyFiles is what a log has changed and not synced by itself.
+type dirtyFiles struct {
+	segments []*segment
+	folder   bool // a file was made or removed
+	parents  bool // the folder itself may be new
+}
+
+func (d *dirtyFiles) any() bool { return len(d.segments) > 0 || d.folder }
+
+func (d *dirtyFiles) add(seg *segment) {
+	if !slices.Contains(d.segments, seg) {
+		d.segments = append(d.segments, seg)
+	}
+}
+
+// write appends whole batches to the log's files. The caller holds flushMu.
+func (l *Log) write(batches Run, segmentSize int64) error {
+	s := l.store
+	segmentSize = cmp.Or(segmentSize, protocol.MaxSegment)
+	for len(batches) > 0 {
+		l.mu.Lock()
+		seg := l.active()
+		l.mu.Unlock()
+		var run Run
+		var last protocol.Batch
+		if seg != nil {
+			run, last = batches.fitting(seg.size.Load(), segmentSize)
+		}
+		if last == nil {
+			if err := l.roll(); err != nil {
+				return err
+			}
+			continue
+		}
+		if err := l.writeAt(seg, run, seg.size.Load()); err != nil {
+			return err
+		}
+		s.flusher.ready = l.advance(s.flusher.ready, func() {
+			seg.size.Add(int64(len(run)))
+			l.written = last.Next()
+		})
+		if l.flush.lastTime = last.Time(); !l.flush.direct {
+			s.journalRecord(l, run)
+		}
+		batches = batches[len(run):]
+	}
+	return nil
+}
+
+// fitting returns the batches that fit in a segment of which some is used, and the last of them. An
+// empty segment takes one batch of any size.
+func (r Run) fitting(used, size int64) (run Run, last protocol.Batch) {
+	for b := range r.All() {
+		if used > 0 && used+int64(len(b)) > size {
+			break
+		}
+		used += int64(len(b))
+		run, last = r[:len(run)+len(b)], b
+	}
+	return run, last
+}
+
+// roll starts a segment at the end of what is written. The caller holds flushMu.
+func (l *Log) roll() error {
+	seg := &segment{base: l.Bounds().Written}
+	if err := l.withFile(seg, func(disk.File) error { return nil }); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.segments = append(l.segments, seg)
+	return nil
+}
+
+func (l *Log) writeAt(seg *segment, data []byte, at int64) error {
+	return l.change(seg, func(f disk.File) error {
+		_, err := f.WriteAt(data, at)
+		return err
+	})
+}
+
+// change alters a segment's file, and notes that it needs a sync.
+func (l *Log) change(seg *segment, alter func(disk.File) error) error {
+	err := l.withFile(seg, alter)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.dirty.add(seg)
+	return err
+}
+
+func (l *Log) withFile(seg *segment, use func(disk.File) error) error {
+	held, err := l.store.files.Acquire(&seg.file, func() (disk.File, error) { return l.openFile(seg) })
+	if err != nil {
+		return err
+	}
+	defer held.Release()
+	return use(held.Value)
+}
+
+// openFile opens a segment's file, and makes it if the segment is empty. Nothing is synced yet: if
+// the power goes first, replaying the journal makes it again.
+func (l *Log) openFile(seg *segment) (disk.File, error) {
+	fsys, name := l.store.fs, l.SegmentPath(seg.base, segmentSuffix)
+	if seg.size.Load() > 0 {
+		return fsys.Open(name)
+	}
+	l.mu.Lock()
+	only := len(l.segments) == 0 || l.segments[0] == seg
+	l.mu.Unlock()
+	if only {
+		if err := l.makeFolders(); err != nil {
+			return nil, err
+		}
+	}
+	file, err := fsys.Create(name)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.dirty.folder, l.dirty.parents = true, l.dirty.parents || only
+	return file, err
+}
+
+func (l *Log) makeFolders() error {
+	for _, dir := range []string{topicsDir, TopicDir(l.id.Topic), l.Dir()} {
+		if err := l.store.fs.Mkdir(dir); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// syncFiles makes all that the log has written durable without the journal.
+func (l *Log) syncFiles() error {
+	// The kernel reports a failed write-back to only one sync. So syncs take turns, and one that
+	// fails marks the store as failed before the next can seem to succeed.
+	l.syncMu.Lock()
+	defer l.syncMu.Unlock()
+	l.mu.Lock()
+	dirty := l.dirty
+	l.dirty = dirtyFiles{}
+	l.mu.Unlock()
+	if err := l.syncDirty(dirty); err != nil {
+		return l.store.fail(err)
+	}
+	return nil
+}
+
+func (l *Log) syncDirty(dirty dirtyFiles) error {
+	for _, seg := range dirty.segments {
+		if err := l.withFile(seg, disk.File.Sync); err != nil {
+			return err
+		}
+	}
+	if !dirty.folder {
+		return nil
+	}
+	for dir := l.Dir(); ; dir = path.Dir(dir) {
+		if err := l.store.fs.SyncDir(dir); err != nil || !dirty.parents || dir == "." {
+			return err
+		}
+	}
+}
