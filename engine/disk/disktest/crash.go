@@ -118,8 +118,15 @@ func (f *FS) damage(name string, offset int64, size int, alter func([]byte)) err
 			return syscall.EINVAL
 		}
 		alter(p)
-		n.changes = n.cached.write(n.changes, p, offset)
-		n.stored.write(nil, p[:max(0, min(int64(size), n.stored.size-offset))], offset)
+		n.cached.write(nil, p, offset)
+		n.stored.write(nil, p, offset)
+		for i, c := range n.changes { // or an unsynced version of the sector would undo the damage
+			if start := c.index * SectorSize; c.index != resized && start < offset+int64(size) && offset < start+SectorSize {
+				version := image{sectors: []*sector{c.sector}}
+				version.write(nil, p[max(0, start-offset):], max(0, offset-start))
+				n.changes[i].sector = version.sectors[0]
+			}
+		}
 		f.showWrite(n, p, offset)
 		return nil
 	})
