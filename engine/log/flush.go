@@ -84,6 +84,7 @@ func (s *Store) flush(mustSync bool) error {
 		err = s.syncRound()
 	}
 	if err != nil {
+		s.tellWaiters() // those that the round satisfied before it failed
 		return s.fail(err)
 	}
 	if s.checkpointIsDue() {

@@ -124,7 +124,7 @@ func (x *index) encode(below uint64) (data []byte) {
 }
 
 // saveIndexes brings up to date the index files that lag too far behind their segments.
-func (s *Store) saveIndexes() error {
+func (s *Store) saveIndexes() (failure error) {
 	for _, l := range s.Logs() {
 		l.mu.Lock()
 		segments := slices.Clone(l.segments)
@@ -134,11 +134,11 @@ func (s *Store) saveIndexes() error {
 				continue
 			}
 			if err := l.saveIndex(seg); err != nil && !errors.Is(err, protocol.OutOfRange) && !errors.Is(err, protocol.NoTopic) {
-				return err
+				failure = err
 			}
 		}
 	}
-	return nil
+	return failure
 }
 
 func (l *Log) saveIndex(seg *segment) error {
@@ -161,11 +161,7 @@ func (l *Log) saveIndex(seg *segment) error {
 		}
 		// It is not synced: one that is torn fails its checksum and is made again.
 		_, err = f.WriteAt(data, 0)
-		if b, ok := w.batch(); ok {
-			w.pass(b)
-		} else {
-			w.skipDamage()
-		}
+		w.step()
 		seg.indexed.Store(w.at)
 		return errors.Join(err, f.Truncate(int64(len(data))), f.Close())
 	})

@@ -22,14 +22,16 @@ import (
 //	checkpoint                     where each log stood when the journal's generation began
 //	journal.0, journal.1
 //	reserve
+//	unsettled                      present while a log's end is being cut
 //	topics/<topic id>/<log>/       <log> is a partition's number, or as in kindNames
 //	    <first offset>.log         a segment: batches, and nothing else
 //	    <first offset>.<other>     derived from that segment, and removed with it
-//	    cut-<offset>-<time>        bytes that recovery cut off
+//	    cut-<time>-<offset>        bytes that recovery cut off
 //	archive/<topic id>/<log>/      expired segments that were to be kept
 const (
 	identityName   = "imago.json"
 	checkpointName = "checkpoint"
+	unsettledName  = "unsettled"
 	topicsDir      = "topics"
 	archiveDir     = "archive"
 	segmentSuffix  = ".log"

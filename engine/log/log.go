@@ -167,6 +167,17 @@ func (l *Log) active() *segment {
 	return l.segments[len(l.segments)-1]
 }
 
+// endAt makes the log end at next, with all before that synced. The caller holds l.mu.
+func (l *Log) endAt(next uint64) {
+	l.next, l.written, l.synced = next, next, next
+	l.first, l.oldestTime = min(l.first, next), 0
+	if l.store.options.Replicated {
+		// What the replicas had beyond this is not what will be stored there.
+		l.commitLimit = max(l.first, min(l.commitLimit, next))
+	}
+	l.committed.Store(min(l.committed.Load(), next))
+}
+
 func (l *Log) errDropped() *protocol.Error {
 	return protocol.NoTopic.Errorf("the topic has been deleted")
 }

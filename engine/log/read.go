@@ -89,21 +89,21 @@ func (l *Log) Each(from, until uint64, visit func(protocol.Batch) error) error {
 // damaged reports the damage at which a walker stands.
 func (e *extent) damaged(w walker) error {
 	first := w.offset
-	if b, ok := w.batch(); ok {
-		w.pass(b)
-	} else {
-		w.skipDamage()
-	}
+	w.step()
 	return e.log.reportDamage(e.segment, first, w.offset)
 }
 
-func (l *Log) reportDamage(seg *segment, first, next uint64) *protocol.Error {
+func (l *Log) noteDamage(seg *segment, first, next uint64) {
 	s := l.store
 	s.damage.Add(1)
 	s.options.Logger.Error("stored messages are damaged", "file", l.SegmentPath(seg.base, segmentSuffix), "first", first, "next", next)
 	if s.options.OnDamage != nil {
 		s.options.OnDamage(l, first, next)
 	}
+}
+
+func (l *Log) reportDamage(seg *segment, first, next uint64) *protocol.Error {
+	l.noteDamage(seg, first, next)
 	e := protocol.Corrupt.Errorf("offsets %d to %d are damaged on disk; go on from %d", first, next-1, next)
 	e.First, e.Next = first, next
 	return e
@@ -217,6 +217,9 @@ func (l *Log) searchTime(unixMilli int64) (offset uint64, err error) {
 		offset = max(offset, e.seek(offset, unixMilli).offset)
 		return nil
 	})
+	if errors.Is(err, protocol.Corrupt) { // the file is missing
+		err = nil
+	}
 	return offset, err
 }
 

@@ -2,6 +2,8 @@ package log
 
 import (
 	"errors"
+
+	"github.com/imagomq/imago/protocol"
 )
 
 // tail is the end of a log's bytes. It is encoded as four u64s, in this order.
@@ -22,6 +24,8 @@ func (t tail) append(dst []byte) []byte {
 func decodeTail(data []byte) tail {
 	return tail{le.Uint64(data), int64(le.Uint64(data[8:])), le.Uint64(data[16:]), int64(le.Uint64(data[24:]))}
 }
+
+func (t tail) possible() bool { return t.size >= 0 && t.base <= t.next }
 
 // writtenTail is the end of what is written. The caller holds flushMu and l.mu.
 func (l *Log) writtenTail() tail {
@@ -60,7 +64,7 @@ func eachRecord(body []byte, apply func(id ID, end tail, data []byte) error) err
 			return errMalformed
 		}
 		end, size := decodeTail(body[IDSize:]), int64(le.Uint32(body[IDSize+tailSize:]))
-		if body = body[recordHeaderSize:]; size > int64(len(body)) || size > end.size {
+		if body = body[recordHeaderSize:]; size > int64(len(body)) || size > end.size || !end.possible() {
 			return errMalformed
 		}
 		if err := apply(id, end, body[:size]); err != nil {
@@ -75,6 +79,7 @@ func eachRecord(body []byte, apply func(id ID, end tail, data []byte) error) err
 // synced in the logs' own files. Its file is sealed (disk.Seal), and holds:
 //
 //	u64  generation
+//	u32  count of topics whose logs are being removed, and for each: u64 id
 //	for each log that was ever written:
 //	  ID, tail
 //	  u64  first offset
@@ -82,6 +87,7 @@ func eachRecord(body []byte, apply func(id ID, end tail, data []byte) error) err
 //	  u32  count of epochs, and for each: u32 epoch, u64 first offset
 type checkpoint struct {
 	generation uint64
+	dropped    []protocol.TopicID
 	logs       []logState
 }
 
@@ -98,7 +104,10 @@ const (
 )
 
 func (c *checkpoint) encode() []byte {
-	data := le.AppendUint64(nil, c.generation)
+	data := le.AppendUint32(le.AppendUint64(nil, c.generation), uint32(len(c.dropped)))
+	for _, topic := range c.dropped {
+		data = le.AppendUint64(data, uint64(topic))
+	}
 	for _, state := range c.logs {
 		data = state.end.append(state.id.Append(data))
 		data = le.AppendUint64(le.AppendUint64(data, state.first), state.committed)
@@ -111,11 +120,14 @@ func (c *checkpoint) encode() []byte {
 }
 
 func decodeCheckpoint(data []byte) (*checkpoint, error) {
-	if len(data) < 8 {
+	if len(data) < 12 || int(le.Uint32(data[8:])) > (len(data)-12)/8 {
 		return nil, errMalformed
 	}
-	c := &checkpoint{generation: le.Uint64(data)}
-	for data = data[8:]; len(data) > 0; {
+	c, dropped := &checkpoint{generation: le.Uint64(data)}, le.Uint32(data[8:])
+	for data = data[12:]; dropped > 0; dropped, data = dropped-1, data[8:] {
+		c.dropped = append(c.dropped, protocol.TopicID(le.Uint64(data)))
+	}
+	for len(data) > 0 {
 		id, ok := DecodeID(data)
 		if !ok || len(data) < logStateSize {
 			return nil, errMalformed
@@ -123,7 +135,7 @@ func decodeCheckpoint(data []byte) (*checkpoint, error) {
 		rest := data[IDSize+tailSize:]
 		state := logState{id: id, end: decodeTail(data[IDSize:]), first: le.Uint64(rest), committed: le.Uint64(rest[8:])}
 		epochs := int(le.Uint32(rest[16:]))
-		if data = data[logStateSize:]; epochs > len(data)/epochStartSize {
+		if data = data[logStateSize:]; epochs > len(data)/epochStartSize || !state.end.possible() {
 			return nil, errMalformed
 		}
 		for range epochs {

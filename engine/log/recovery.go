@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"slices"
 
 	"github.com/imagomq/imago/engine/disk"
@@ -24,6 +25,7 @@ import (
 //	damage in the journal                        reported; what the segments lack is damage as above
 //	no sound checkpoint                          reported; every segment is walked, and only what
 //	                                             follows the last sound batch is cut
+//	a topic that was being dropped               removed
 //	an index that is missing or wrong            nothing here; readers rebuild it
 //	a newer format                               refused by name, before anything is written
 func (s *Store) recover() error {
@@ -68,9 +70,10 @@ type recovering struct {
 }
 
 type recovery struct {
-	store  *Store
-	logs   map[ID]*recovering
-	unsure bool
+	store     *Store
+	logs      map[ID]*recovering
+	unsure    bool
+	unsettled bool // a cut was interrupted
 }
 
 func (s *Store) recoverLogs() error {
@@ -92,29 +95,55 @@ func (s *Store) recoverLogs() error {
 		}
 	}
 
-	var logs []*Log
-	for _, l := range s.Logs() {
-		if r.logs[l.id] != nil {
-			logs = append(logs, l)
-		}
-	}
-	ends := make([]logState, len(logs))
-	for i, l := range logs {
-		if ends[i], err = r.logs[l.id].findEnd(); err != nil {
-			return fmt.Errorf("recovering %s: %w", l.Dir(), err)
-		}
-	}
-	if err := s.syncLogs(logs); err != nil {
+	c, err := r.findEnds(generation + 2)
+	if err != nil {
 		return err
 	}
-	c := &pendingCheckpoint{checkpoint: checkpoint{generation + 2, ends}, owners: logs}
+	if err := s.settle(c.owners); err != nil {
+		return err
+	}
 	if err := s.saveCheckpoint(c); err != nil {
 		return err
 	}
-	for i, l := range logs {
-		r.logs[l.id].install(ends[i])
+	for _, state := range c.logs {
+		r.logs[state.id].install(state)
 	}
 	return s.flusher.journal.Start(c.generation)
+}
+
+func (r *recovery) findEnds(generation uint64) (*pendingCheckpoint, error) {
+	c := &pendingCheckpoint{checkpoint: checkpoint{generation: generation}}
+	for _, id := range slices.SortedFunc(maps.Keys(r.logs), ID.Compare) {
+		l := r.logs[id]
+		state, err := l.findEnd()
+		if last := l.segments[len(l.segments)-1]; err == nil && r.unsettled {
+			err = l.resize(last, last.size.Load())
+		}
+		if err != nil {
+			return nil, fmt.Errorf("recovering %s: %w", l.Dir(), err)
+		}
+		c.logs, c.owners = append(c.logs, state), append(c.owners, l.Log)
+	}
+	return c, nil
+}
+
+// unsettle precedes cutting a log's end. A cut that was made and not synced looks like no cut at all,
+// until a power cut undoes it under newer messages. So a recovery that finds this file syncs the end
+// of every log. The file needs no sync: what loses it also shows the disk as it is.
+func (s *Store) unsettle() error {
+	f, err := s.fs.Create(unsettledName)
+	if err != nil {
+		return err
+	}
+	return f.Close()
+}
+
+// settle syncs logs that may have been cut.
+func (s *Store) settle(logs []*Log) error {
+	if err := s.syncLogs(logs); err != nil {
+		return err
+	}
+	return s.fs.Remove(unsettledName)
 }
 
 // abandonUnsynced forgets what was on its way to the disk when the store failed.
@@ -137,21 +166,42 @@ func isMissing(err error) bool { return errors.Is(err, fs.ErrNotExist) }
 // readCheckpoint finds the logs, and returns the first generation to replay.
 func (r *recovery) readCheckpoint() (generation uint64, err error) {
 	s := r.store
-	ids, err := listLogs(s.fs)
+	// A checkpoint that a power cut could still take back must not be acted on.
+	if err := s.fs.SyncDir("."); err != nil {
+		return 0, err
+	}
+	root, err := s.fs.List(".")
 	if err != nil {
 		return 0, err
 	}
+	r.unsettled = slices.ContainsFunc(root, func(entry disk.Entry) bool { return entry.Name == unsettledName })
+
 	c, err := readCheckpoint(s.fs)
+	var unreadable error
 	if isMissing(err) || errors.Is(err, disk.ErrDamaged) {
-		if r.unsure = len(ids) > 0; r.unsure {
-			s.damage.Add(1)
-			s.options.Logger.Error("the checkpoint is unreadable; walking every segment", "error", err)
-		}
-		c = &checkpoint{}
+		c, unreadable = &checkpoint{}, err
 		c.generation, err = s.flusher.journal.NewestGeneration()
 	}
 	if err != nil {
 		return 0, fmt.Errorf("%s: %w", checkpointName, err)
+	}
+	for _, topic := range c.dropped {
+		if err := s.removeLogs(topic); err != nil {
+			return 0, err
+		}
+	}
+	ids, err := listLogs(s.fs)
+	if err != nil {
+		return 0, err
+	}
+	if r.unsure = unreadable != nil && len(ids) > 0; r.unsure {
+		s.damage.Add(1)
+		s.options.Logger.Error("the checkpoint is unreadable; walking every segment", "error", unreadable)
+	}
+	for _, l := range s.Logs() {
+		if l.Bounds().Written > 0 { // if only by a Rewind that failed
+			ids = append(ids, l.id)
+		}
 	}
 	for _, state := range c.logs {
 		l, err := r.log(state.id)

@@ -5,6 +5,7 @@ import (
 	"math"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/imagomq/imago/engine/disk"
 )
@@ -17,7 +18,7 @@ func (l *recovering) findEnd() (logState, error) {
 	}
 	from := l.segment(state.end.base)
 	if found := l.segments[0].base; state.first < found {
-		l.reportDamage(l.segment(state.first), state.first, found)
+		l.noteDamage(l.segment(state.first), state.first, found)
 	}
 	for i := slices.Index(l.segments, from); i < len(l.segments); i++ {
 		seg := l.segments[i]
@@ -26,7 +27,7 @@ func (l *recovering) findEnd() (logState, error) {
 				return state, l.cut(i, 0, state.end.next)
 			}
 			if seg.base > state.end.next {
-				l.reportDamage(l.segments[i-1], state.end.next, seg.base)
+				l.noteDamage(l.segments[i-1], state.end.next, seg.base)
 			}
 			state.end = tail{seg.base, 0, seg.base, state.end.lastTime}
 		}
@@ -47,8 +48,19 @@ func (l *recovering) restoreVouchedSize() error {
 	if seg.size.Load() >= l.vouched.size {
 		return nil
 	}
-	if l.vouched == l.start.end {
-		l.reportDamage(seg, seg.base, l.vouched.next)
+	if l.vouched == l.start.end { // otherwise the walk from the checkpoint meets the hole
+		w := walker{mark: l.mark, end: l.vouched.next, place: place{0, seg.base}}
+		err := l.withBytes(seg, func(data []byte) error {
+			w.data = data
+			for b, ok := w.batch(); ok; b, ok = w.batch() {
+				w.pass(b)
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		l.noteDamage(seg, w.offset, l.vouched.next)
 	}
 	return l.resize(seg, l.vouched.size)
 }
@@ -103,7 +115,7 @@ func (l *recovering) walkSynced(seg *segment, w *walker, state *logState) {
 		if w.skipDamage(); w.offset == math.MaxUint64 {
 			return
 		}
-		l.reportDamage(seg, first, w.offset)
+		l.noteDamage(seg, first, w.offset)
 		state.end.size, state.end.next = w.at, w.offset
 	}
 }
@@ -113,9 +125,7 @@ func (l *recovering) walkUnsynced(seg *segment, w *walker, state *logState) erro
 	start := w.at
 	for {
 		b, ok := w.batch()
-		// A batch that is older than the last is a remnant of an earlier cut.
-		n := len(state.epochs)
-		if !ok || !b.BodyIntact() || b.Time() < state.end.lastTime || n > 0 && b.Epoch() < state.epochs[n-1].Epoch {
+		if !ok || !b.BodyIntact() {
 			break
 		}
 		w.pass(b)
@@ -138,6 +148,9 @@ func (l *recovering) walkUnsynced(seg *segment, w *walker, state *logState) erro
 
 func (l *recovering) withBytes(seg *segment, use func([]byte) error) error {
 	size := seg.size.Load()
+	if size == 0 {
+		return use(nil)
+	}
 	mapping, err := mapFile(l.store.fs, l.SegmentPath(seg.base, segmentSuffix), size)
 	if err != nil {
 		return err
@@ -149,6 +162,9 @@ func (l *recovering) withBytes(seg *segment, use func([]byte) error) error {
 // cut ends the log at a position in segment i, which with the later ones is a torn tail. Position 0
 // of a segment that does not continue the log removes that segment too.
 func (l *recovering) cut(i int, at int64, next uint64) error {
+	if err := l.store.unsettle(); err != nil {
+		return err
+	}
 	for j, seg := range l.segments[i:] {
 		from := int64(0)
 		if j == 0 {
@@ -159,7 +175,7 @@ func (l *recovering) cut(i int, at int64, next uint64) error {
 		}
 	}
 	kept := l.segments[i]
-	if kept.base > next || at == 0 && kept.base != next {
+	if at == 0 && kept.base != next {
 		i--
 	} else if err := l.resize(kept, at); err != nil {
 		return err
@@ -170,7 +186,25 @@ func (l *recovering) cut(i int, at int64, next uint64) error {
 	l.dirty.folder = true
 	l.mu.Unlock()
 	last := l.segments[i].base
-	return l.removeFiles(func(base uint64, _ string) bool { return base > last })
+	if err := l.removeFiles(func(base uint64, _ string) bool { return base > last }); err != nil {
+		return err
+	}
+	return l.forgetOldCuts()
+}
+
+const (
+	cutPrefix = "cut-"
+	// keptCuts bounds a log's files of cut bytes, which a disk that keeps failing makes without end.
+	keptCuts = 8
+)
+
+func (l *recovering) forgetOldCuts() error {
+	entries, err := l.store.fs.List(l.Dir())
+	cuts := slices.DeleteFunc(entries, func(entry disk.Entry) bool { return !strings.HasPrefix(entry.Name, cutPrefix) })
+	for ; len(cuts) > keptCuts && err == nil; cuts = cuts[1:] {
+		err = l.store.fs.Remove(path.Join(l.Dir(), cuts[0].Name))
+	}
+	return err
 }
 
 func (l *recovering) keepAside(seg *segment, from int64, next uint64) error {
@@ -179,7 +213,7 @@ func (l *recovering) keepAside(seg *segment, from int64, next uint64) error {
 		return nil
 	}
 	s := l.store
-	name := path.Join(l.Dir(), fmt.Sprintf("cut-%d-%d", max(next, seg.base), s.options.Now().UnixMilli()))
+	name := path.Join(l.Dir(), fmt.Sprintf("%s%013d-%d", cutPrefix, s.options.Now().UnixMilli(), max(next, seg.base)))
 	err := l.withBytes(seg, func(data []byte) error { return disk.WriteFile(s.fs, name, data[from:]) })
 	if disk.IsFull(err) {
 		name, err = "nowhere, as the disk is full", nil
@@ -199,10 +233,12 @@ func (l *recovering) install(state logState) {
 	l.flush.lastTime = state.end.lastTime
 	tell(l.advance(nil, func() {
 		replaced, l.Log.segments = l.Log.segments, slices.Clone(l.segments)
-		l.first = max(l.first, state.first)
-		l.next, l.written, l.synced = state.end.next, state.end.next, state.end.next
+		if l.first < state.first || l.first > state.end.next { // a Trim since the checkpoint stands
+			l.first = state.first
+		}
 		l.lastTime, l.epochs = state.end.lastTime, state.epochs
-		l.commitLimit = max(l.commitLimit, state.committed, l.first)
+		l.commitLimit = max(l.commitLimit, state.committed)
+		l.endAt(state.end.next)
 	}))
 	closeSegments(replaced)
 }

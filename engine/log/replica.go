@@ -1,6 +1,7 @@
 package log
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -43,6 +44,9 @@ func (s *Store) Rewind(ends map[*Log]uint64) error {
 	if len(moved) == 0 {
 		return nil
 	}
+	if err := s.unsettle(); err != nil {
+		return s.fail(err)
+	}
 	// The checkpoint goes first: a file shorter than it says is damage, and a longer one only a tail.
 	begun, err := s.beginCheckpoint()
 	if err != nil {
@@ -56,7 +60,7 @@ func (s *Store) Rewind(ends map[*Log]uint64) error {
 			return s.fail(err)
 		}
 	}
-	return s.syncLogs(moved)
+	return s.settle(moved)
 }
 
 // moveEnd moves the log's end in memory.
@@ -70,7 +74,9 @@ func (l *Log) moveEnd(end uint64) error {
 			at = tail{base: e.segment.base, size: w.at, next: w.offset}
 			return nil
 		})
-		if err != nil {
+		if missing, ok := errors.AsType[*protocol.Error](err); ok && missing.Code == protocol.Corrupt {
+			at = tail{base: missing.First, next: missing.First}
+		} else if err != nil {
 			return err
 		}
 	}
@@ -88,11 +94,8 @@ func (l *Log) moveEnd(end uint64) error {
 	if l.epochs = epochsBefore(l.epochs, at.next); !inside {
 		l.first, l.epochs = end, nil
 	}
-	l.first, l.oldestTime = min(l.first, at.next), 0
-	l.next, l.written, l.synced = at.next, at.next, at.next
-	l.lastTime, l.flush.lastTime = 0, 0
-	l.commitLimit = max(l.first, min(l.commitLimit, at.next))
-	l.committed.Store(max(l.first, min(l.committed.Load(), at.next)))
+	l.endAt(at.next)
+	l.committed.Store(max(l.first, l.committed.Load()))
 	l.dirty.segments = slices.DeleteFunc(l.dirty.segments, func(seg *segment) bool { return seg.base >= at.base })
 	if at.size > 0 {
 		l.dirty.add(last)
@@ -127,39 +130,70 @@ func (l *Log) Repair(b protocol.Batch) error {
 	s.flushMu.Lock()
 	defer s.flushMu.Unlock()
 
-	e, size, err := l.locate(max(b.Offset(), l.Bounds().First))
-	if e.segment == nil {
+	if err := s.failed(); err != nil {
 		return err
 	}
-	at, room, sound := int64(0), size, false
-	if size > 0 {
-		err = l.withExtent(max(b.Offset(), l.Bounds().First), func(e *extent) error {
-			w := e.seek(b.Offset(), 0)
-			if w.offset != b.Offset() {
-				return fmt.Errorf("%w: the damage begins at offset %d", ErrNotNext, w.offset)
-			}
-			found, ok := w.batch()
-			if at = w.at; ok {
-				sound = found.BodyIntact()
-				w.pass(found)
-			} else {
-				w.skipDamage()
-			}
-			room = w.at - at
-			return nil
-		})
-	}
-	if err != nil || sound {
+	hole, err := l.findHole(b)
+	if hole.segment == nil {
 		return err
 	}
-	// Only a sealed segment grows, as when the one after it is missing.
-	growth := at + int64(len(b)) - size
-	if fits := int64(len(b)) <= room || at+room == size && e.end < l.Bounds().Written; !fits || b.Next() > e.end || b.Origin().KeyVersion != l.mark {
-		return fmt.Errorf("%w: it is not what the damage held", ErrNotNext)
-	}
-	if err := l.writeAt(e.segment, b, at); err != nil {
+	if err := l.writeAt(hole.segment, b, hole.at); err != nil {
 		return s.fail(err)
 	}
-	e.segment.size.Add(max(growth, 0))
+	hole.segment.size.Store(max(hole.segment.size.Load(), hole.at+int64(len(b))))
 	return l.syncFiles()
+}
+
+// hole is where a batch should be and is not.
+type hole struct {
+	segment *segment
+	at      int64
+}
+
+// findHole returns the zero hole if the log does not lack the batch. The caller holds flushMu.
+func (l *Log) findHole(b protocol.Batch) (hole, error) {
+	first := l.Bounds().First
+	offset := max(b.Offset(), min(first, b.Next()-1))
+	e, size, err := l.locate(offset)
+	if e.segment == nil {
+		return hole{}, err
+	}
+	misfit := fmt.Errorf("%w: it is not what the damage held", ErrNotNext)
+	if b.Next() > e.end || b.Origin().KeyVersion != l.mark {
+		return hole{}, misfit
+	}
+	if size == 0 && (b.Offset() == e.segment.base || b.Offset() < first) {
+		return hole{l.replaceMissing(e.segment, b.Offset()), 0}, nil
+	}
+	l.mu.Lock()
+	sealed := e.segment != l.active()
+	l.mu.Unlock()
+	var found hole
+	err = l.withExtent(offset, func(e *extent) error {
+		w := e.seek(b.Offset(), 0)
+		at := w.at
+		if w.offset != b.Offset() {
+			return fmt.Errorf("%w: the damage begins at offset %d", ErrNotNext, w.offset)
+		}
+		if w.step() {
+			return nil
+		}
+		// Only a sealed segment grows, as when the one after it is missing.
+		if grows := sealed && w.at == size; b.Next() > w.offset || at+int64(len(b)) > w.at && !grows {
+			return misfit
+		}
+		found = hole{e.segment, at}
+		return nil
+	})
+	return found, err
+}
+
+// replaceMissing puts an empty segment in the place of one whose file is lost. The lost one may have
+// been known only by the log's first offset, which can lie inside a batch.
+func (l *Log) replaceMissing(lost *segment, base uint64) *segment {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	seg := &segment{base: base}
+	l.segments[l.segmentAt(lost.base)] = seg
+	return seg
 }

@@ -177,35 +177,61 @@ func closeSegments(segments []*segment) {
 	}
 }
 
-// DropTopic removes a topic's logs and their folders. Whoever still holds one gets NoTopic.
+// DropTopic removes a topic's logs and their folders. Whoever still holds one gets NoTopic. After an
+// error or a crash, all of the logs are there or none is.
 func (s *Store) DropTopic(topic protocol.TopicID) error {
 	s.checkpointMu.Lock()
 	defer s.checkpointMu.Unlock()
-	s.flushMu.Lock()
-	err := s.flush(true)
-	for _, l := range s.Logs() {
-		if l.id.Topic == topic && err == nil {
-			l.drop()
-		}
-	}
-	s.flushMu.Unlock()
+	begun, err := s.beginDrop(topic)
 	if err != nil {
 		return err
 	}
-	// Otherwise a replay of the journal would bring the logs back.
+	// From this checkpoint on, the journal cannot bring the logs back, and recovery finishes the removal.
+	if err := s.finishCheckpoint(begun); err != nil {
+		return err
+	}
+	if err := s.removeLogs(topic); err != nil {
+		return s.fail(err)
+	}
+	// From this one on, the id may be used again.
 	if err := s.checkpoint(); err != nil {
 		return err
 	}
-	entries, err := listIfPresent(s.fs, TopicDir(topic))
+	return s.space.Refresh()
+}
+
+func (s *Store) beginDrop(topic protocol.TopicID) (*pendingCheckpoint, error) {
+	s.flushMu.Lock()
+	defer s.flushMu.Unlock()
+	if err := s.flush(true); err != nil {
+		return nil, err
+	}
+	for _, l := range s.Logs() {
+		if l.id.Topic == topic {
+			l.drop()
+		}
+	}
+	begun, err := s.beginCheckpoint()
+	if err == nil {
+		begun.dropped = []protocol.TopicID{topic}
+	}
+	return begun, err
+}
+
+func (s *Store) removeLogs(topic protocol.TopicID) error {
+	entries, err := s.fs.List(TopicDir(topic))
+	if isMissing(err) {
+		return nil
+	}
 	for _, entry := range entries {
 		if _, isLog := parseLogName(topic, entry.Name); isLog && err == nil {
 			err = s.fs.Remove(path.Join(TopicDir(topic), entry.Name))
 		}
 	}
-	if err != nil || len(entries) == 0 {
+	if err != nil {
 		return err
 	}
-	return errors.Join(s.fs.SyncDir(TopicDir(topic)), s.space.Refresh())
+	return s.fs.SyncDir(TopicDir(topic))
 }
 
 func (l *Log) drop() {
@@ -230,5 +256,5 @@ func (l *Log) drop() {
 func (l *Log) discardPending() {
 	l.store.pending.Add(-int64(l.pending.size))
 	l.pending.reset()
-	l.pendingCount, l.next = 0, l.written
+	l.pendingCount, l.next, l.epochs = 0, l.written, epochsBefore(l.epochs, l.written)
 }

@@ -53,6 +53,17 @@ func (w *walker) batchAt(at int64) (protocol.Batch, bool) {
 
 func (w *walker) pass(b protocol.Batch) { w.place = place{w.at + int64(len(b)), b.Next()} }
 
+// step moves past one batch or one stretch of damage, and reports whether it was a whole, sound batch.
+func (w *walker) step() (sound bool) {
+	b, ok := w.batch()
+	if !ok {
+		w.skipDamage()
+		return false
+	}
+	w.pass(b)
+	return b.BodyIntact()
+}
+
 // skipDamage moves on to the next sound header, or to the end of the segment.
 func (w *walker) skipDamage() {
 	mark := le.AppendUint32(nil, w.mark)

@@ -118,12 +118,12 @@ func (l *Log) openFile(seg *segment) (disk.File, error) {
 	l.mu.Lock()
 	only := len(l.segments) == 0 || l.segments[0] == seg
 	l.mu.Unlock()
-	if only {
-		if err := l.makeFolders(); err != nil {
-			return nil, err
+	file, err := fsys.Create(name)
+	if isMissing(err) {
+		if only, err = true, l.makeFolders(); err == nil {
+			file, err = fsys.Create(name)
 		}
 	}
-	file, err := fsys.Create(name)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.dirty.folder, l.dirty.parents = true, l.dirty.parents || only
