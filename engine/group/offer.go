@@ -1,0 +1,104 @@
+package group
+
+// Offer is what a member might be given from one partition, once the engine has read it.
+type Offer struct {
+	Partition int
+	Spans     []Span // ascending; none if there is nothing to offer
+	// Max is the most messages that can be granted. The spans may be far longer, since the filter
+	// may reject much of them: stop reading once this many have got through it.
+	Max int
+
+	member *Member
+	window uint64
+}
+
+// Reason is why a member is offered nothing. It is empty if there is simply nothing new.
+type Reason string
+
+// The reasons.
+const (
+	Unassigned Reason = "unassigned" // it owns no partition on this broker
+	Unacked    Reason = "unacked"    // all that is left is in flight, awaits a retry, or is behind such a message
+)
+
+// Offer finds the member something to read: at most limit messages, and no more than leave it
+// holding window. A window of 0 is MaxHeld. Successive offers go round the member's partitions.
+func (g *Group) Offer(m *Member, limit, window int) (Offer, Reason) {
+	g.ensureAssigned()
+	cursors := m.reader.cursors
+	if g.def.Mode == Ordered {
+		cursors = m.owned
+	}
+	if !g.eligible(m) || len(cursors) == 0 {
+		return Offer{}, Unassigned
+	}
+	offer := Offer{member: m, window: MaxHeld}
+	if window > 0 {
+		offer.window = uint64(min(window, MaxHeld))
+	}
+	room := min(offer.room(), uint64(max(limit, 0)))
+	var reason Reason
+	for range cursors {
+		m.turn %= len(cursors)
+		c := cursors[m.turn]
+		m.turn++
+		bounds := g.bounds(c.partition)
+		if c.expire(bounds.From); c.floor() >= bounds.To {
+			continue
+		}
+		if c.readFor != nil {
+			c.wanted = true
+			continue
+		}
+		if room > 0 && c.serves(m) {
+			offer.Spans = c.candidates(room, bounds.To)
+		}
+		if len(offer.Spans) > 0 {
+			c.readFor, offer.Partition, offer.Max = m, c.partition, int(min(room, MaxOutstanding))
+			return offer, ""
+		}
+		reason = Unacked
+	}
+	return Offer{}, reason
+}
+
+func (o *Offer) room() uint64 { return o.window - min(o.window, o.member.held) }
+
+// serves reports whether the member may be given this cursor's messages now. A new owner waits until
+// the old one holds nothing.
+func (c *cursor) serves(m *Member) bool {
+	return c.group.def.Mode != Ordered || c.owner == m && (len(c.holds) == 0 || c.holds[0].member == m)
+}
+
+// candidates lists what is ready, and then what has not been looked at, below end.
+func (c *cursor) candidates(room, end uint64) (list []Span) {
+	for s := range c.ready.within(Span{0, end}) {
+		s.To = min(s.To, s.From+room)
+		list, room = append(list, s), room-s.Len()
+		if room == 0 || len(list) == maxOfferSpans {
+			return list
+		}
+	}
+	if c.headroom() == 0 {
+		return list
+	}
+	for s := range c.open.within(Span{c.scan, c.barrier(end)}) {
+		if list = append(list, s); len(list) == maxOfferSpans {
+			break
+		}
+	}
+	return list
+}
+
+// barrier lowers end to the first stalled message, in the modes where nothing may overtake one.
+func (c *cursor) barrier(end uint64) uint64 {
+	if c.shared() {
+		return end
+	}
+	for _, r := range c.retries {
+		if r.state != retryDue {
+			return min(end, r.offset)
+		}
+	}
+	return end
+}
