@@ -27,7 +27,8 @@ func (g *Group) Deliver(dst []Grant, now time.Duration, offer Offer, found Found
 		g.stirred = g.stirred || c.wanted
 		c.readFor, c.wanted = nil, false
 	}
-	if g.ensureAssigned(); !g.eligible(m) || !c.serves(m) {
+	replaced := c.partition >= Redriven && offer.deadLetters != g.topic.DeadLetters
+	if g.ensureAssigned(); replaced || !g.eligible(m) || !c.serves(m) {
 		return dst
 	}
 	d := delivery{cursor: c, found: found, room: min(offer.room(), uint64(offer.Max)), grants: dst[len(dst):]}

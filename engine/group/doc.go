@@ -33,7 +33,9 @@
 //	    unlock, read, lock         see Found
 //	    grants := Deliver          exactly once for each offer with spans, even if the read failed
 //	    send what was granted      it may be nothing, though the next offer has more
-//	EndPull, and report TakeExpired in the reply
+//	EndPull
+//
+// Offer is what notices expiry, so report TakeExpired with each reply, and each round of a SUB.
 //
 // Anything may happen between Offer and Deliver. Send only what Deliver grants, and send one
 // member's grants in the order in which they were made.

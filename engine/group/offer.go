@@ -1,5 +1,7 @@
 package group
 
+import "github.com/imagomq/imago/protocol"
+
 // Offer is what a member might be given from one partition, once the engine has read it.
 type Offer struct {
 	Partition int
@@ -8,8 +10,9 @@ type Offer struct {
 	// may reject much of them: stop reading once this many have got through it.
 	Max int
 
-	member *Member
-	window uint64
+	member      *Member
+	window      uint64
+	deadLetters protocol.TopicID
 }
 
 // Reason is why a member is offered nothing. It is empty if there is simply nothing new.
@@ -32,7 +35,7 @@ func (g *Group) Offer(m *Member, limit, window int) (Offer, Reason) {
 	if !g.eligible(m) || len(cursors) == 0 {
 		return Offer{}, Unassigned
 	}
-	offer := Offer{member: m, window: MaxHeld}
+	offer := Offer{member: m, window: MaxHeld, deadLetters: g.topic.DeadLetters}
 	if window > 0 {
 		offer.window = uint64(min(window, MaxHeld))
 	}
