@@ -300,3 +300,20 @@ func BenchmarkAdmit(b *testing.B) {
 	}
 	b.ReportMetric(float64(b.N*admitterIDs)/b.Elapsed().Seconds(), "ids/s")
 }
+
+func TestBloomTurnsAwayNearlyAllNewIDs(t *testing.T) {
+	p := newPartition(t, NewBudget(DefaultBudget))
+	p.send(protocol.Origin{}, numbered("old", 4096)...)
+	p.now += 500
+	p.send(protocol.Origin{}, "seals the first generation")
+	const tries = 10_000
+	hits := 0
+	for _, id := range numbered("new", tries) {
+		if bits := bloomBits(p.budget.hash([]byte(id))); p.ids.generations[0].bloom.TestLocations(bits[:]) {
+			hits++
+		}
+	}
+	if hits > tries/50 {
+		t.Errorf("%d of %d new ids pass the filter", hits, tries)
+	}
+}
