@@ -3,6 +3,7 @@ package imago
 import (
 	"errors"
 	"fmt"
+	"io"
 
 	"github.com/imagomq/imago/protocol"
 )
@@ -101,5 +102,8 @@ func retriable(err error) bool {
 }
 
 func connectionError(addr string, cause error) error {
+	if errors.Is(cause, io.EOF) { // which a caller would take for the end of a backlog
+		cause = errors.New("the broker closed it")
+	}
 	return fmt.Errorf("%w to %s: %w", ErrConnection, addr, cause)
 }

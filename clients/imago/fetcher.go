@@ -65,17 +65,24 @@ func (f *fetcher) try(ctx context.Context) (cursor, error) {
 		}
 		return f.config.Filter.addTo(l).Duration("wait", wait)
 	}})
+	var messages cursor
+	if f.masterFailed = false; err == nil {
+		messages, err = f.accept(reply)
+	}
 	switch {
 	case err == nil:
-		f.masterFailed = false
-		return f.accept(reply)
+		return messages, nil
 	case ctx.Err() != nil:
 		return cursor{}, ctx.Err()
 	case addr != f.route.shard(f.partition).Master:
 		// Only the master's word can make the reader skip messages.
-		f.replica, f.replicaFailed, f.masterFailed = "", time.Now(), false
+		f.replica, f.replicaFailed = "", time.Now()
 		f.route.expire()
 		return cursor{}, ErrUnavailable.Errorf("the replica %s cannot serve the read: %v", addr, err)
+	case errors.Is(err, ErrRecreated):
+		return cursor{}, f.restart()
+	case reply != nil:
+		return cursor{}, f.damaged(err)
 	}
 	return cursor{}, f.refused(ctx, err)
 }
@@ -98,11 +105,13 @@ func (f *fetcher) updateRoute(ctx context.Context) error {
 // choose returns the broker to ask, and how long it may wait for a message.
 func (f *fetcher) choose() (addr string, wait time.Duration, err error) {
 	addr, err = f.route.master(f.partition)
-	wait = longPoll
+	if !f.config.Drain {
+		wait = longPoll
+	}
 	switch standIn := f.route.replica(f.partition); {
 	case errors.Is(err, ErrNoPartition):
 		return "", 0, err
-	case f.replica != "":
+	case f.replica != "" && f.replica != addr:
 		return f.replica, 0, nil
 	case (err != nil || f.masterFailed) && standIn != "" && f.position.Kind != protocol.Last:
 		f.route.expire()
@@ -124,11 +133,11 @@ func (f *fetcher) accept(reply *Reply) (cursor, error) {
 		return cursor{}, err
 	}
 	if f.topicID != 0 && id != f.topicID {
-		return cursor{}, f.restart()
+		return cursor{}, ErrRecreated
 	}
 	messages, err := newCursor(f.topic, id, reply.Frames)
 	if err != nil && messages.left == 0 {
-		return cursor{}, f.damaged(err)
+		return cursor{}, err
 	}
 	if err != nil {
 		next = messages.batches[len(messages.batches)-1].Next()
@@ -149,7 +158,6 @@ func (f *fetcher) accept(reply *Reply) (cursor, error) {
 // the batch is asked for once more before it is skipped.
 func (f *fetcher) damaged(err error) error {
 	if f.suspect = !f.suspect; f.suspect {
-		f.replica, f.replicaFailed = "", time.Now()
 		return ErrUnavailable.Errorf("%v", err)
 	}
 	if damage := protocol.AsError(err, ErrCorrupt); damage.Next > f.position.Offset {

@@ -2,7 +2,6 @@ package imago
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"github.com/imagomq/imago/protocol"
@@ -52,7 +51,7 @@ func (p *Producer) adopt(r *route) {
 }
 
 func (p *Producer) keysChanged() bool {
-	return p.keys.ID != p.route.ID || p.keys.KeyVersion != p.route.KeyVersion
+	return p.keys.ID != p.route.ID || p.keys.KeyVersion < p.route.KeyVersion
 }
 
 // place chooses a message's lane.
@@ -183,7 +182,9 @@ func (p *Producer) scatter(b *batch) {
 			l, by = p.lane(p.keys.PartitionFor(key), l.delayed), byHash
 		}
 		part := p.add(l, &m, by)
-		part.deadline = slices.MinFunc([]time.Time{part.deadline, b.deadline}, time.Time.Compare)
+		if b.deadline.Before(part.deadline) {
+			part.deadline = b.deadline
+		}
 		part.maybeStored = part.maybeStored || b.maybeStored
 		part.addCallback(func(receipt Receipt, err error) {
 			p.mu.Lock()

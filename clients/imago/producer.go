@@ -30,8 +30,8 @@ type ProducerConfig struct {
 	OnePartition bool
 	// Compression is S2, Zstd or by default none.
 	Compression protocol.Codec
-	// BufferBytes bounds the messages held until they are stored; 0 means 32 MiB. Past it, Send
-	// and Publish wait. A larger message goes alone.
+	// BufferBytes bounds the messages held until they are stored; 0 means 32 MiB. Once it is
+	// reached, Send and Publish wait. The message that reaches it may be of any size.
 	BufferBytes int
 	// DeliveryTimeout is how long a message is tried for; 0 means the client's timeout.
 	DeliveryTimeout time.Duration
@@ -194,7 +194,7 @@ func (p *Producer) accept(ctx context.Context, m *Message) (*batch, error) {
 	if err := m.Check(p.client.MaxPayload()); err != nil {
 		return nil, err
 	}
-	for !p.closed && (p.buffered > 0 && p.buffered+m.Size() > p.config.BufferBytes || p.respreading && len(m.Placement()) > 0) {
+	for !p.closed && (p.buffered >= p.config.BufferBytes || p.respreading && len(m.Placement()) > 0) {
 		if err := p.await(ctx); err != nil {
 			return nil, err
 		}

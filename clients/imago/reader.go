@@ -121,7 +121,7 @@ func (r *Reader) All(ctx context.Context) iter.Seq2[*Record, error] {
 				if !yield(record, nil) {
 					return
 				}
-			} else if err == io.EOF || !yield(nil, err) || !canGoOn(err) { //nolint:errorlint // a broken connection may wrap io.EOF
+			} else if errors.Is(err, io.EOF) || !yield(nil, err) || !canGoOn(err) {
 				return
 			}
 		}
