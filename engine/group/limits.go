@@ -32,7 +32,7 @@ const (
 const (
 	// Redriven is added to the number of a dead-letter partition to name it as a source of its group.
 	Redriven = protocol.MaxPartitions
-	// Backoff, as the delay of a NAK, asks for the usual one.
+	// Backoff is given as the delay of a NAK to ask for the usual one.
 	Backoff time.Duration = -1
 	// Never is the NextTick of a group that needs none.
 	Never time.Duration = math.MaxInt64
