@@ -120,6 +120,21 @@ func TestAHotKeyIsBoundedAndItsAckStirs(t *testing.T) {
 	}
 }
 
+func TestAReadOvertakenByANakGrantsNothing(t *testing.T) {
+	b := newBroker(t, Definition{}, 1, 3)
+	b.publish(0, 4, message{})
+	m := b.mustJoin("a")
+	offer, _ := b.Offer(m, 2, 0)
+	b.Deliver(nil, 0, offer, Found{Next: 2})
+	offer, _ = b.Offer(m, 2, 0)
+	if err := b.Nak(0, m, 0, One(0), 0); err != nil {
+		t.Fatal(err)
+	}
+	if grants := b.Deliver(nil, 0, offer, Found{Next: 4}); len(grants) > 0 {
+		t.Errorf("%v was granted, though only offsets 2 and 3 were read", grants)
+	}
+}
+
 func TestAcksCoalesce(t *testing.T) {
 	b := newBroker(t, Definition{Mode: Shared}, 1, 1)
 	b.publish(0, 1000, message{})
