@@ -1,0 +1,188 @@
+package engine
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/imagomq/imago/engine/disk"
+	"github.com/imagomq/imago/engine/log"
+	"github.com/imagomq/imago/protocol"
+)
+
+// A topic's folder holds its definition as sealed JSON. Renaming that file is the step that deletes
+// the topic, so a folder that merely lacks it is never taken for a deleted one.
+const (
+	definitionName = "topic"
+	deletedName    = "deleted"
+)
+
+func (b *Broker) lookup(name string) *Topic {
+	t, _ := b.topics.Load(name)
+	topic, _ := t.(*Topic)
+	return topic
+}
+
+// Topic finds a topic by name.
+func (b *Broker) Topic(name string) (*Topic, error) {
+	if t := b.lookup(name); t != nil {
+		return t, nil
+	}
+	if err := protocol.CheckTopic(name); err != nil {
+		return nil, err
+	}
+	return nil, errNoTopic(name)
+}
+
+func errNoTopic(name string) error {
+	return protocol.NoTopic.Errorf("there is no topic %s; TOPIC LIST shows those that exist", name)
+}
+
+// TopicByID finds a topic, or returns nil.
+func (b *Broker) TopicByID(id protocol.TopicID) *Topic {
+	t, _ := b.topicsByID.Load(id)
+	topic, _ := t.(*Topic)
+	return topic
+}
+
+// Topics returns all topics, by name.
+func (b *Broker) Topics() []*Topic {
+	var topics []*Topic
+	for _, t := range b.topics.Range {
+		topics = append(topics, t.(*Topic))
+	}
+	slices.SortFunc(topics, func(a, b *Topic) int { return strings.Compare(a.Name, b.Name) })
+	return topics
+}
+
+// TopicsChanged returns a channel that is closed when a topic is created, redefined or deleted.
+func (b *Broker) TopicsChanged() <-chan struct{} { return b.topicsChanged.Next() }
+
+func (b *Broker) loadTopics() error {
+	ids, err := log.ListTopics(b.store.FS())
+	if err != nil {
+		return err
+	}
+	var definitions []*protocol.Topic
+	for _, id := range ids {
+		definition, err := b.readDefinition(id)
+		if err != nil {
+			return err
+		}
+		if definition != nil {
+			definitions = append(definitions, definition)
+		}
+	}
+	slices.SortFunc(definitions, func(a, b *protocol.Topic) int { return cmp.Or(b.Created.Compare(a.Created), cmp.Compare(a.ID, b.ID)) })
+	for _, definition := range definitions {
+		if b.lookup(definition.Name) != nil {
+			b.logger.Error("ignoring an older topic of the same name, whose deletion failed; remove its folder",
+				"topic", definition.Name, "folder", log.TopicDir(definition.ID))
+			continue
+		}
+		b.install(definition)
+	}
+	return nil
+}
+
+// readDefinition returns nil for a folder left by a creation or deletion that was cut short, and removes it.
+func (b *Broker) readDefinition(id protocol.TopicID) (*protocol.Topic, error) {
+	fsys, dir := b.store.FS(), log.TopicDir(id)
+	data, err := disk.ReadSealed(fsys, path.Join(dir, definitionName))
+	if err == nil {
+		definition := new(protocol.Topic)
+		return definition, json.Unmarshal(data, definition)
+	}
+	entries, listErr := fsys.List(dir)
+	deleted := slices.ContainsFunc(entries, func(e disk.Entry) bool { return e.Name == deletedName })
+	hasLogs := slices.ContainsFunc(entries, func(e disk.Entry) bool { return e.IsDir })
+	if listErr != nil || !errors.Is(err, fs.ErrNotExist) || hasLogs && !deleted {
+		return nil, fmt.Errorf("a topic's definition cannot be read; restore that file from a backup: %w", errors.Join(err, listErr))
+	}
+	return nil, b.removeFolder(id)
+}
+
+func (b *Broker) removeFolder(id protocol.TopicID) error {
+	if err := b.store.DropTopic(id); err != nil {
+		return err
+	}
+	return b.store.FS().Remove(log.TopicDir(id))
+}
+
+// ApplyTopic stores a definition on this broker and puts it into effect. The broker keeps it.
+func (b *Broker) ApplyTopic(definition *protocol.Topic) error {
+	b.catalogMu.Lock()
+	defer b.catalogMu.Unlock()
+	return b.applyTopic(definition)
+}
+
+func (b *Broker) applyTopic(definition *protocol.Topic) error {
+	if t := b.lookup(definition.Name); t != nil && t.ID != definition.ID {
+		return protocol.Conflict.Errorf("this broker holds another topic named %s", t.Name)
+	}
+	data, err := json.Marshal(definition)
+	if err != nil {
+		return err
+	}
+	fsys, dir := b.store.FS(), log.TopicDir(definition.ID)
+	if err := disk.MkdirAll(fsys, dir); err != nil {
+		return err
+	}
+	if err := disk.WriteFile(fsys, path.Join(dir, definitionName), disk.Seal(data)); err != nil {
+		return err
+	}
+	b.install(definition)
+	return nil
+}
+
+func (b *Broker) install(definition *protocol.Topic) {
+	t := b.lookup(definition.Name)
+	if t == nil {
+		t = &Topic{broker: b, Name: definition.Name, ID: definition.ID}
+	}
+	t.define(definition)
+	b.topics.Store(t.Name, t)
+	b.topicsByID.Store(t.ID, t)
+	b.topicsChanged.Raise()
+}
+
+// RemoveTopic deletes a topic from this broker.
+func (b *Broker) RemoveTopic(t *Topic) error {
+	b.catalogMu.Lock()
+	defer b.catalogMu.Unlock()
+	if t.deleted.Load() {
+		return nil
+	}
+	return b.removeTopic(t)
+}
+
+func (b *Broker) removeTopic(t *Topic) error {
+	fsys, dir := b.store.FS(), log.TopicDir(t.ID)
+	if err := fsys.Rename(path.Join(dir, definitionName), path.Join(dir, deletedName)); err != nil {
+		return err
+	}
+	// From here the deletion may be durable, so the topic must take nothing more, whatever fails.
+	t.mu.Lock()
+	t.deleted.Store(true)
+	t.mu.Unlock()
+	b.topics.Delete(t.Name)
+	b.topicsByID.Delete(t.ID)
+	b.partitions -= len(t.Local())
+	t.changed.Raise()
+	b.topicsChanged.Raise()
+	defer func() {
+		for in := range t.intakes {
+			in.close()
+		}
+	}()
+	if err := fsys.SyncDir(dir); err != nil {
+		return err
+	}
+	b.logger.Info("deleted a topic", "topic", t.Name)
+	return b.removeFolder(t.ID)
+}

@@ -1,0 +1,86 @@
+package engine
+
+import (
+	"context"
+	"errors"
+
+	"github.com/imagomq/imago/protocol"
+)
+
+// Request is a request that is being answered off the event loops.
+type Request struct {
+	*protocol.Frame
+	Session *Session
+	// Out gathers the lines before the last, until Send.
+	Out []byte
+	// OK is the last line if all goes well. A handler adds its fields.
+	OK protocol.Line
+
+	broker *Broker
+	send   func(parts ...[]byte)
+}
+
+// sendSize is how much a reply gathers before it is sent on.
+const sendSize = 256 << 10
+
+// serve answers a request through its handler.
+func (s *Session) serve(ctx context.Context, f *protocol.Frame, send func(...[]byte)) {
+	buf := borrowBuffer()
+	defer returnBuffer(buf)
+	r := &Request{Frame: f, Session: s, Out: *buf, OK: protocol.NewLine(nil, f.Tag, protocol.OK), broker: s.broker, send: send}
+	if f.Verb == protocol.TopicRoute {
+		s.followsRoute.Store(true)
+	}
+	err := s.broker.cluster.Relay(ctx, r, func() error {
+		if do := handlers[f.Verb].do; do != nil {
+			return do(ctx, r)
+		}
+		return protocol.Conflict.Errorf("%s needs a cluster, and this broker is standalone", f.Verb.Name)
+	})
+	switch {
+	case errors.Is(err, ErrAnswered):
+	case err != nil:
+		r.Out = protocol.AppendError(r.Out, f.Tag, refusal(err))
+	default:
+		r.Out = append(r.Out, r.OK.End()...)
+	}
+	r.Send()
+	*buf = r.Out
+}
+
+// ErrAnswered is what a handler returns if it has sent the last line itself.
+var ErrAnswered = errors.New("the request has been answered")
+
+// Send sends what has gathered in Out, and then any further parts, which are not copied if the
+// client takes them at once. Whoever sends much waits for room between sends.
+func (r *Request) Send(parts ...[]byte) {
+	if len(r.Out) > 0 || len(parts) > 0 {
+		r.send(append([][]byte{r.Out}, parts...)...)
+		r.Out = r.Out[:0]
+	}
+}
+
+// SendRow adds a ROW to the reply.
+func SendRow[T any](r *Request, row T) error {
+	if r.Out = protocol.AppendJSON(r.Out, r.Tag, protocol.Row, row); len(r.Out) < sendSize {
+		return nil
+	}
+	r.Session.reading.Lock()
+	defer r.Session.reading.Unlock()
+	err := r.Session.Conn.WaitForRoom()
+	r.Send()
+	return err
+}
+
+// TopicName is the first argument.
+func (r *Request) TopicName() string { return string(r.Args[0]) }
+
+// Topic finds the topic that the request names.
+func (r *Request) Topic() (*Topic, error) { return r.broker.Topic(r.TopicName()) }
+
+// OpenTopic is Topic for a request that creates the topic on first use, and says so in its reply.
+func (r *Request) OpenTopic(ctx context.Context) (*Topic, error) {
+	t, created, err := r.broker.OpenTopic(ctx, r.TopicName())
+	r.OK = r.OK.Flag("created", created)
+	return t, err
+}

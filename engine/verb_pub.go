@@ -1,0 +1,194 @@
+package engine
+
+import (
+	"context"
+	"errors"
+
+	"github.com/imagomq/imago/protocol"
+)
+
+// errMustWait is how a publish that may not wait says that it would have to.
+var errMustWait = errors.New("the publish must wait")
+
+// publish handles PUB and BPUB up to the point where the session's Publisher has the messages.
+func (s *Session) publish(mayWait bool, f *protocol.Frame) error {
+	if f.Verb == protocol.BatchPub {
+		return s.publishBatch(mayWait, f)
+	}
+	m, number, err := s.readMessage(f)
+	if err != nil {
+		return err
+	}
+	t, err := s.publishTarget(f.Args[0])
+	if errors.Is(err, protocol.NoTopic) {
+		if !mayWait {
+			return errMustWait
+		}
+		t, s.created, err = s.broker.OpenTopic(context.Background(), string(f.Args[0]))
+	}
+	if err != nil {
+		return err
+	}
+	var p *Partition
+	if number == anyPartition {
+		p, err = s.Publisher.Place(t, m)
+	} else {
+		p, err = t.Partition(number)
+	}
+	if err == nil {
+		err = s.makeReady(mayWait, p, m.Due != 0)
+	}
+	if err == nil {
+		s.Publisher.Add(p, m, number == anyPartition && len(m.Placement()) == 0, f.Tag)
+	}
+	return err
+}
+
+const anyPartition = -1
+
+func (s *Session) readMessage(f *protocol.Frame) (m *protocol.Message, partition int, err error) {
+	m = &s.message
+	*m = protocol.Message{Payload: f.Payload, Headers: m.Headers[:0]}
+	if partition = anyPartition; len(f.Options) == 0 {
+		return m, partition, m.Check(s.broker.Settings().MaxPayload)
+	}
+	o := f.Operands()
+	m.Key, m.Tag, m.ID = o.Bytes("key"), o.Bytes("tag"), o.Bytes("id")
+	partition = o.Int("partition", anyPartition, 0, protocol.MaxPartitions)
+	for _, option := range f.Options {
+		if name, ok := option.Header(); ok {
+			m.Headers = m.Headers.Append(name, option.Value)
+		}
+	}
+	m.Due = protocol.DueAfter(o.Duration("delay", 0, protocol.MaxDelay))
+	if o.Has("at") {
+		if o.Has("delay") {
+			return nil, 0, protocol.Syntax.Errorf("give delay or at, not both")
+		}
+		m.Due = protocol.DueAt(o.Time("at"))
+	}
+	if err := o.Err(); err != nil {
+		return nil, 0, err
+	}
+	if err := s.broker.checkDue(m.Due); err != nil {
+		return nil, 0, err
+	}
+	return m, partition, m.Check(s.broker.Settings().MaxPayload)
+}
+
+func (b *Broker) checkDue(due protocol.Due) error {
+	if due > 0 && due > protocol.DueAt(b.now().Add(protocol.MaxDelay)) {
+		return protocol.TooLarge.Errorf("the due time is more than %s away", protocol.FormatDuration(protocol.MaxDelay))
+	}
+	return nil
+}
+
+func (s *Session) publishBatch(mayWait bool, f *protocol.Frame) error {
+	o := f.Operands()
+	number := o.Partition(1)
+	if err := o.Err(); err != nil {
+		return err
+	}
+	t, err := s.publishTarget(f.Args[0])
+	if err != nil {
+		return err
+	}
+	p, err := t.Partition(number)
+	if err != nil {
+		return err
+	}
+	header, sound := protocol.FirstBatch(f.Payload)
+	if sound {
+		const quickToCheck = 2 * protocol.MaxReused
+		if !mayWait && header.RecordsSize() > quickToCheck {
+			return errMustWait
+		}
+		if err := s.makeReady(mayWait, p, header.Has(protocol.Delayed)); err != nil {
+			return err
+		}
+	}
+	b, err := s.broker.validate(f.Payload)
+	if err == nil {
+		s.Publisher.addBatch(p, b, f.Tag)
+	}
+	return err
+}
+
+func (b *Broker) validate(data []byte) (protocol.Batch, error) {
+	scratch := borrowBuffer()
+	defer returnBuffer(scratch)
+	batch, err := protocol.ValidateBatch(data, b.Settings().MaxPayload, scratch)
+	if err != nil {
+		return nil, err
+	}
+	if origin := batch.Origin(); origin.Producer >= protocol.FirstMover || origin.Producer != 0 && origin.Sequence == 0 {
+		return nil, protocol.Syntax.Errorf("a batch's producer must be below 2^63, and its sequence from 1")
+	}
+	if !batch.Has(protocol.Delayed) {
+		return batch, nil
+	}
+	records, err := batch.Records(scratch)
+	latest := protocol.Due(0)
+	for m := new(protocol.Message); records.Next(m); {
+		latest = max(latest, m.Due)
+	}
+	return batch, errors.Join(err, b.checkDue(latest))
+}
+
+// publishTarget finds a topic to which the user may publish. Runs of publishes name the same one.
+func (s *Session) publishTarget(name []byte) (*Topic, error) {
+	settings := s.broker.Settings()
+	if t := s.target; t != nil && t.Name == string(name) && s.targetSettings == settings && !t.deleted.Load() {
+		return t, nil
+	}
+	topic := string(name)
+	if err := s.User().Check(protocol.RightPublish, topic); err != nil {
+		return nil, err
+	}
+	t, err := s.broker.Topic(topic)
+	s.target, s.targetSettings = t, settings
+	return t, err
+}
+
+func (s *Session) makeReady(mayWait bool, p *Partition, delayed bool) error {
+	switch {
+	case s.Publisher.Ready(p, delayed):
+		return nil
+	case !mayWait:
+		return errMustWait
+	default:
+		return s.Publisher.Prepare(p, delayed)
+	}
+}
+
+// publishReplies answers the publishes that arrived together, in one write.
+type publishReplies struct {
+	slot    protocol.Slot
+	created bool // the first one created its topic
+}
+
+// Published implements Listener.
+func (r publishReplies) Published(pub *Publication) {
+	buf := borrowBuffer()
+	defer returnBuffer(buf)
+	out := *buf
+	for o := range pub.Outcomes() {
+		if o.Err != nil {
+			out = protocol.AppendError(out, o.Note, o.Err)
+			continue
+		}
+		line := protocol.NewLine(out, o.Note, protocol.OK)
+		switch {
+		case o.receipt != nil:
+			line = line.Receipt(o.receipt)
+		case o.Due != 0:
+			line = line.Time("due", o.Due)
+		default:
+			line = line.Uint("partition", uint64(o.Partition)).Uint("offset", o.Offset)
+		}
+		out = line.Flag("duplicate", o.Duplicate).Flag("created", r.created).End()
+		r.created = false
+	}
+	*buf = out
+	r.slot.Fill(out)
+}

@@ -1,0 +1,90 @@
+package engine
+
+import (
+	"context"
+	"errors"
+
+	"github.com/imagomq/imago/protocol"
+)
+
+func topicCreate(ctx context.Context, r *Request) error {
+	created := false
+	_, _, err := r.broker.ChangeTopic(ctx, r.TopicName(), func(definition *protocol.Topic) error {
+		settings, err := definition.Settings.With(r.Frame)
+		if created = definition.ID == 0; err == nil && !created && settings != definition.Settings {
+			return protocol.Conflict.Errorf("%s exists with other settings; TOPIC INFO shows them, and TOPIC UPDATE changes them", definition.Name)
+		}
+		definition.Settings = settings
+		return err
+	})
+	r.OK = r.OK.Flag("created", created)
+	return err
+}
+
+func topicUpdate(ctx context.Context, r *Request) error {
+	return r.changeExisting(ctx, func(definition *protocol.Topic) (err error) {
+		definition.Settings, err = definition.Settings.With(r.Frame)
+		return err
+	})
+}
+
+func topicRespread(ctx context.Context, r *Request) error {
+	return r.changeExisting(ctx, func(definition *protocol.Topic) error {
+		r.broker.respread(definition)
+		return nil
+	})
+}
+
+func (r *Request) changeExisting(ctx context.Context, change func(*protocol.Topic) error) error {
+	_, _, err := r.broker.ChangeTopic(ctx, r.TopicName(), func(definition *protocol.Topic) error {
+		if definition.ID == 0 {
+			return errNoTopic(definition.Name)
+		}
+		return change(definition)
+	})
+	return err
+}
+
+func topicDelete(ctx context.Context, r *Request) error {
+	return r.broker.DeleteTopic(ctx, r.TopicName())
+}
+
+func topicList(_ context.Context, r *Request) error {
+	user, count := r.Session.User(), uint64(0)
+	for _, t := range r.broker.Topics() {
+		if user.May(protocol.RightAny, t.Name) {
+			report := t.Report()
+			report.Partitions = nil
+			if err := SendRow(r, report); err != nil {
+				return err
+			}
+			count++
+		}
+	}
+	r.OK = r.OK.Uint("count", count)
+	return nil
+}
+
+func topicInfo(_ context.Context, r *Request) error {
+	t, err := r.Topic()
+	if err != nil {
+		return err
+	}
+	return SendRow(r, t.Report())
+}
+
+func topicRoute(ctx context.Context, r *Request) error {
+	o := r.Operands()
+	create := o.Flag("create")
+	if err := o.Err(); err != nil {
+		return err
+	}
+	t, err := r.Topic()
+	if create && errors.Is(err, protocol.NoTopic) {
+		t, err = r.OpenTopic(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return SendRow(r, protocol.Route{Topic: *t.Definition(), Brokers: r.broker.cluster.Brokers()})
+}
