@@ -25,7 +25,7 @@ import (
 	"github.com/imagomq/imago/protocol"
 )
 
-const patience = 60 * time.Second
+const patience = 30 * time.Second
 
 func TestMain(m *testing.M) {
 	if address := os.Getenv(crowdAddress); address != "" {
@@ -122,7 +122,7 @@ func (s *scriptSession) Close() { s.open.Add(-1) }
 
 type fixture struct {
 	*script
-	t      *testing.T
+	t      testing.TB
 	server *Server
 	secure bool
 	logged lockedBuffer
@@ -145,7 +145,7 @@ func (b *lockedBuffer) String() string {
 	return b.text.String()
 }
 
-func listen(t *testing.T) net.Listener {
+func listen(t testing.TB) net.Listener {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
@@ -153,7 +153,7 @@ func listen(t *testing.T) net.Listener {
 }
 
 // serve starts a server, and at the end of the test checks that it has let go of everything.
-func serve(t *testing.T, listener net.Listener, options Options) *fixture {
+func serve(t testing.TB, listener net.Listener, options Options) *fixture {
 	t.Helper()
 	f := &fixture{t: t, secure: options.TLS != nil, script: &script{
 		conns: make(chan protocol.Conn, 8), slots: make(chan protocol.Slot, 1<<10),
@@ -203,7 +203,7 @@ var serverTLS, clientTLS = func() (*tls.Config, *tls.Config) {
 
 type client struct {
 	net.Conn
-	t   *testing.T
+	t   testing.TB
 	tcp *net.TCPConn
 	in  *bufio.Reader
 }
@@ -296,7 +296,7 @@ func sized(topic string, payload []byte) string {
 	return fmt.Sprintf("PUB %s %d\n%s\n", topic, len(payload), payload)
 }
 
-func check(t *testing.T, err error) {
+func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -334,7 +334,7 @@ func is(c *conn, condition func() bool) func() bool {
 
 // paused reports whether the server has stopped reading a connection.
 func paused(c *conn) func() bool {
-	return is(c, func() bool { return c.queue.size() >= maxInput && (c.tls != nil || c.parked()) })
+	return is(c, func() bool { return c.parked() || c.tls != nil && c.queue.size() >= maxInput })
 }
 
 // pass makes the server sweep as if d went by with nothing arriving.

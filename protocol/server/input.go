@@ -184,8 +184,8 @@ func (c *conn) endDispatch() {
 func (c *conn) retire() {
 	if !c.parser.MidRequest() {
 		c.progress.restart()
-		c.parser.Release()
 	}
+	c.parser.Release()
 	c.dispatching, c.gathering = false, notGathering
 	c.flush()
 }
