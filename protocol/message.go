@@ -33,7 +33,12 @@ type Due int64
 func DueAt(t time.Time) Due { return Due(max(1, t.Add(time.Millisecond-1).UnixMilli())) }
 
 // DueAfter is a delay of at least d.
-func DueAfter(d time.Duration) Due { return -Due((max(d, 0) + time.Millisecond - 1).Milliseconds()) }
+func DueAfter(d time.Duration) Due {
+	if d <= 0 {
+		return 0
+	}
+	return -Due((d - 1).Milliseconds() + 1)
+}
 
 // Resolve gives the Unix millisecond at which a message stored in the millisecond given is due.
 func (d Due) Resolve(stored int64) int64 {
@@ -223,4 +228,10 @@ func (r *fieldReader) bytes(n uint64) []byte {
 	return field
 }
 
-func (r *fieldReader) string() []byte { return r.bytes(r.uvarint()) }
+func (r *fieldReader) string() []byte {
+	if len(r.rest) > 0 && r.rest[0] == 0 { // most of a record's fields are empty
+		r.rest = r.rest[1:]
+		return nil
+	}
+	return r.bytes(r.uvarint())
+}

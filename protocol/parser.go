@@ -64,7 +64,7 @@ func (p *Parser) MidRequest() bool {
 }
 
 // Awaited is the size of the payload being gathered, or 0. The call of Next that reads a request's
-// line copies only what it is given; room for the whole payload is made by the call after.
+// line takes memory only in proportion to its input; room for the whole is made by the call after.
 func (p *Parser) Awaited() int {
 	if p.state != inPayload {
 		return 0
@@ -74,13 +74,18 @@ func (p *Parser) Awaited() int {
 
 // Release lets go of the last frame and its buffers, so that an idle connection holds none.
 func (p *Parser) Release() {
-	if p.MidRequest() {
+	if p.state == inPayload {
 		return
 	}
 	recycle(p.payload)
-	p.payload, p.frame.Payload = nil, nil
+	p.payload = nil
+	// These point into the input, and would keep all of it alive.
+	f := &p.frame
+	f.Payload = nil
+	clear(f.Args[:cap(f.Args)])
+	clear(f.Options[:cap(f.Options)])
 	const small = 256
-	if cap(p.line) > small || cap(p.frame.unquoted) > small {
+	if !p.MidRequest() && (cap(p.line) > small || cap(f.unquoted) > small) {
 		p.line, p.frame = nil, Frame{}
 	}
 }
@@ -150,18 +155,25 @@ func (p *Parser) startPayload(line, input []byte) (rest []byte, complete bool) {
 	p.line = append(p.line[:0], line...)
 	p.Grammar.parseLine(p.line, f)
 	p.line = p.line[:0]
+	if len(input) >= p.missing/4 {
+		p.reserve(p.missing) // so much has come that the size is no empty claim
+	}
 	p.payload = append(p.payload[:0], input...)
 	p.missing -= len(input)
 	p.state = inPayload
 	return nil, false
 }
 
-func (p *Parser) readPayload(input []byte) (rest []byte, complete bool) {
-	if total := len(p.payload) + p.missing; cap(p.payload) < total {
+func (p *Parser) reserve(total int) {
+	if cap(p.payload) < total {
 		whole := append(allocate(total), p.payload...)
 		recycle(p.payload)
 		p.payload = whole
 	}
+}
+
+func (p *Parser) readPayload(input []byte) (rest []byte, complete bool) {
+	p.reserve(len(p.payload) + p.missing)
 	n := min(p.missing, len(input))
 	p.payload = append(p.payload, input[:n]...)
 	if p.missing -= n; p.missing > 0 {

@@ -113,15 +113,13 @@ func (f *Frame) checkOptions() *Error {
 // findRefusedPayload works out whether a payload follows a refused line, since a payload must never
 // be read as requests. The last number before any :text is taken for its size.
 func (f *Frame) findRefusedPayload(operands []byte) {
-	inQuotes := false
 	for rest := operands; len(rest) > 0; {
 		var word []byte
-		word, rest = cutWord(rest)
-		if word[0] == ':' && !inQuotes && f.Verb.Body == PayloadBody {
+		word, rest = cutRefusedOperand(rest)
+		if word[0] == ':' && f.Verb.Body == PayloadBody {
 			f.size = noPayload
 			return
 		}
-		inQuotes = inQuotes != ((bytes.Count(word, []byte(`"`))-bytes.Count(word, []byte(`\"`)))%2 == 1)
 		if slices.ContainsFunc(word, func(c byte) bool { return !isDigit(c) }) {
 			continue
 		}
@@ -132,6 +130,25 @@ func (f *Frame) findRefusedPayload(operands []byte) {
 		}
 		f.size = int(size)
 	}
+}
+
+// cutRefusedOperand is cutWord, except that a value in quotes that do close stays in one piece.
+func cutRefusedOperand(text []byte) (word, rest []byte) {
+	word, rest = cutWord(text)
+	open := bytes.IndexByte(word, '"')
+	if open < 0 || open > 0 && open != bytes.IndexByte(word, '=')+1 {
+		return word, rest
+	}
+	for i := open + 1; i < len(text); i++ {
+		switch text[i] {
+		case '\\':
+			i++
+		case '"':
+			end, after := cutWord(text[i:])
+			return text[:i+len(end)], after
+		}
+	}
+	return word, rest
 }
 
 // cutOperand takes an argument (name is nil) or an option off the front of text.
