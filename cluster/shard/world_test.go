@@ -178,6 +178,10 @@ func (w *world) obey(b *broker) {
 	m.Commits(func(log int, offset uint64) { w.commit(b, log, offset) })
 	b.plan = m.Plan()
 	w.require(b.plan.DeliverUntil == 0 || b.plan.Established, "groups were served before the epoch was established")
+	for i := range b.logs {
+		l := &b.logs[i]
+		w.require(!b.plan.Established || l.committed == l.next() || l.entries[l.committed].epoch == b.plan.Epoch, "an established master has not committed what it inherited")
+	}
 	if b.plan.Established && b.plan.Epoch == w.node().Epoch {
 		for i := range b.logs {
 			w.require(b.logs[i].committed == uint64(len(w.truth[i])), "an established master hides an acknowledged message")
@@ -301,6 +305,7 @@ func (w *world) accept(k *link) {
 			old.masterGone = true
 		}
 	}
+	w.require(k.epoch == k.master.plan.Epoch, "a master counts a replica that has not stored its epoch")
 	k.stream = stream
 	for i := range resumes {
 		k.sent[i] = resumes[i].Offset
