@@ -132,6 +132,8 @@ func (cn *conn) greet() error {
 	switch {
 	case err != nil:
 		return err
+	case info.TLSRequired && cn.client.tls == nil:
+		return ErrDenied.Errorf("the broker at %s needs TLS", cn.addr)
 	case cn.client.user != "":
 		return cn.logIn()
 	case info.AuthRequired:

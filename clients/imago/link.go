@@ -2,6 +2,7 @@ package imago
 
 import (
 	"context"
+	"errors"
 	"net"
 	"slices"
 	"time"
@@ -221,6 +222,9 @@ func (p *Producer) unlink(k *link, cause error) {
 		case len(l.queue) == 0 || p.ctx.Err() != nil:
 		case retriable(cause):
 			p.stall(l, cause)
+			if errors.Is(cause, errSilent) && k.quietSince.Before(l.since) {
+				l.since = k.quietSince
+			}
 		default:
 			p.failQueued(l, cause)
 		}

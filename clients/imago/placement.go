@@ -127,6 +127,9 @@ func (p *Producer) shun(shard string, now time.Time) {
 // be stored twice, so it first gives its shard the time to elect a master.
 func (p *Producer) divert(l *lane, now time.Time) {
 	const election = 5 * time.Second
+	if len(p.route.Brokers) == 0 {
+		return
+	}
 	gone := !p.route.has(l.partition)
 	staysDown := gone || now.Sub(l.since) > min(election, p.config.DeliveryTimeout/shardTries)
 	elsewhere := func(partition int) bool {
