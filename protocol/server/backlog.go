@@ -101,7 +101,7 @@ func (c *conn) consume(n int) {
 
 func (c *conn) startBacklog() {
 	if c.ready != nil {
-		c.writing, c.wroteAt = true, time.Now()
+		c.ready, c.writing, c.wroteAt = c.ready.compact(), true, time.Now()
 		go c.writeBacklog()
 	}
 }

@@ -71,6 +71,14 @@ func TestRepliesBehindASlotCount(t *testing.T) {
 	check(t, err)
 }
 
+func TestLittleInputKeepsNoLargeBuffer(t *testing.T) {
+	var c conn
+	c.server, c.queue = new(Server), &buffer{make([]byte, 0, protocol.MaxReused)}
+	if c.enqueue([]byte("PING\n")); string(c.queue.data) != "PING\n" || cap(c.queue.data) > gatherSize {
+		t.Errorf("%q is kept in %d bytes", c.queue.data, cap(c.queue.data))
+	}
+}
+
 func TestStalledReadersAreCutOnlyWhenMemoryIsShort(t *testing.T) {
 	t.Parallel()
 	f := serve(t, listen(t), Options{})

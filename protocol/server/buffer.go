@@ -28,6 +28,17 @@ func (b *buffer) append(parts ...[]byte) *buffer {
 	return b
 }
 
+// compact is for a buffer that may be kept long. The bounds count its bytes and not its capacity,
+// so a few bytes must not keep a large one out of the pool.
+func (b *buffer) compact() *buffer {
+	if cap(b.data) <= 4*len(b.data)+gatherSize {
+		return b
+	}
+	small := &buffer{slices.Clone(b.data)}
+	b.recycle()
+	return small
+}
+
 // recycle gives the buffer up, and returns the empty one.
 func (b *buffer) recycle() *buffer {
 	if b != nil {

@@ -47,7 +47,7 @@ func (c *conn) enqueue(data []byte) (more bool) {
 	if c.finishing.Load() {
 		c.discarded = true
 	} else if len(data) > 0 {
-		c.queue = c.queue.append(data)
+		c.queue = c.queue.append(data).compact()
 	}
 	return c.queue.size() < c.bound(maxInput)
 }
