@@ -42,7 +42,12 @@ func readFile(path string) (tree, error) {
 	if len(text) > maxFile {
 		return nil, errors.New("the file is over the limit of 16MiB")
 	}
-	return decode(text)
+	settings, err := decode(text)
+	if before, _, found := bytes.Cut(text, []byte("\u00a0")); found && err != nil {
+		line := 1 + bytes.Count(before, []byte("\n"))
+		return nil, fmt.Errorf("%w; line %d has a no-break space, which only looks like a space", err, line)
+	}
+	return settings, err
 }
 
 func decodeYAML(text []byte) (settings tree, err error) {

@@ -74,7 +74,7 @@ func TestEveryFormatAsPeopleSaveIt(t *testing.T) {
 			"[[topics]]\nname = '007'\nretention.age = '0s'\n[[topics]]\nname = '*'\npartitions = 10\n" +
 			"[cluster]\nzookeeper = ['a:1', 'b:2']\nbroker_id = 3\nreplica_reads = 'off'\n",
 		"json": `{"http": "off", "log_level": "warn", "sync": {"mode": "batch", "bytes": 2000000},` + "\n" +
-			`"topics": [{"name": "007", "retention": {"age": 0}}, {"name": "*", "partitions": 10}],` + "\n" +
+			`"topics": [{"name": "007", "retention": {"age": 0}}, {"name": "*", "partitions": 10.0}],` + "\n" +
 			`"cluster": {"zookeeper": ["a:1", "b:2"], "broker_id": 3, "replica_reads": "off"}}`,
 	} {
 		utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
@@ -134,6 +134,7 @@ func TestMistakesAreNamedAndSecretsAreNot(t *testing.T) {
 		{"yaml", "topics: [{name: a, Name: b}]", "topics: entry 1: the key name is given twice"},
 		{"json", `{"sync": {"mode": "batch", "mode": "always"}}`, `"mode" is given twice`},
 		{"yaml", "data: a\n---\ndata: b", "second document"},
+		{"toml", "\ndata =\u00a0'a'", "line 2 has a no-break space"},
 		{"yaml", "topics:", "topics has no value"},
 		{"yaml", "data: [a]", "data: it takes a single value"},
 		{"yaml", "data: {a: b}", "data: it takes a single value"},

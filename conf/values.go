@@ -55,7 +55,7 @@ func duration[T time.Duration | protocol.Duration](into *T) setter {
 
 func number(into *int) setter {
 	return parsed(into, func(s string) (int, error) {
-		n, err := strconv.ParseUint(s, 10, 31)
+		n, err := strconv.ParseUint(strings.TrimSuffix(s, ".0"), 10, 31)
 		if err != nil {
 			return 0, fmt.Errorf("%s is not a whole number from 0 to 2147483647", protocol.Excerpt(s))
 		}
