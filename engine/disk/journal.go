@@ -55,10 +55,13 @@ func (j *Journal) Start(generation uint64) error {
 		return err
 	}
 	*j = Journal{fs: j.fs, salt: j.salt, file: file, generation: generation, frame: j.frame[:frameHeaderSize]}
-	if j.allocated, err = file.Size(); err != nil || j.allocated > 0 {
+	if j.allocated, err = file.Size(); err == nil && j.allocated == 0 {
+		err = j.fs.SyncDir(".")
+	}
+	if err != nil {
 		return err
 	}
-	return j.fs.SyncDir(".")
+	return j.Write() // an empty frame, so that NewestGeneration takes no finished generation for the newest
 }
 
 // Generation is the one being written.
@@ -129,14 +132,20 @@ func (j *Journal) Close() error {
 	return file.Close()
 }
 
+// Hole is damage to frames that had been synced.
+type Hole struct {
+	File     string
+	At, Size int64
+}
+
 // Replay calls apply with the body of each frame of a generation, in order. It stops at a torn end.
-// It steps over damage to frames that had been synced, and returns the number of bytes so lost.
-func (j *Journal) Replay(generation uint64, apply func(body []byte) error) (damaged int, err error) {
+// It steps over holes, and returns them.
+func (j *Journal) Replay(generation uint64, apply func(body []byte) error) (damaged []Hole, err error) {
 	data, err := ReadFile(j.fs, journalName(generation))
 	if errors.Is(err, fs.ErrNotExist) {
-		return 0, nil
+		return nil, nil
 	} else if err != nil {
-		return 0, err
+		return nil, err
 	}
 	signature := le.AppendUint64(le.AppendUint64(nil, generation), j.salt)
 	for at := 0; ; {
@@ -147,7 +156,9 @@ func (j *Journal) Replay(generation uint64, apply func(body []byte) error) (dama
 		if err := apply(body); err != nil {
 			return damaged, err
 		}
-		damaged += next - at
+		if next > at {
+			damaged = append(damaged, Hole{journalName(generation), int64(at), int64(next - at)})
+		}
 		at = next + frameHeaderSize + len(body)
 	}
 }

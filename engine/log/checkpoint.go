@@ -1,6 +1,9 @@
 package log
 
 import (
+	"errors"
+	"fmt"
+
 	"github.com/imagomq/imago/engine/disk"
 )
 
@@ -50,9 +53,8 @@ func (s *Store) capture(generation uint64) *pendingCheckpoint {
 	c := &pendingCheckpoint{checkpoint: checkpoint{generation: generation}}
 	for _, l := range s.Logs() {
 		l.mu.Lock()
-		if len(l.segments) > 0 || l.written > 0 {
-			c.logs = append(c.logs, logState{l.id, l.writtenTail(), l.first, l.committed.Load(), epochsBefore(l.epochs, l.written)})
-			c.owners = append(c.owners, l)
+		if len(l.segments) > 0 {
+			c.logs, c.owners = append(c.logs, l.state()), append(c.owners, l)
 		}
 		if l.dirty.any() {
 			c.dirty = append(c.dirty, l)
@@ -60,6 +62,11 @@ func (s *Store) capture(generation uint64) *pendingCheckpoint {
 		l.mu.Unlock()
 	}
 	return c
+}
+
+// state describes what the log has written. The caller holds flushMu and l.mu.
+func (l *Log) state() logState {
+	return logState{l.id, l.writtenTail(), l.first, l.committed.Load(), epochsBefore(l.epochs, l.written)}
 }
 
 // finishCheckpoint is the slow part. The caller holds checkpointMu.
@@ -86,10 +93,18 @@ func (s *Store) saveCheckpoint(c *pendingCheckpoint) error {
 	return nil
 }
 
-func readCheckpoint(fsys disk.FS) (*checkpoint, error) {
+// readCheckpoint reads the checkpoint. If that is missing or damaged, it returns one that knows of
+// no log and begins at the journal's newest generation, and says why in lost.
+func readCheckpoint(fsys disk.FS, journal *disk.Journal) (c *checkpoint, err error) {
 	data, err := disk.ReadSealed(fsys, checkpointName)
-	if err != nil {
-		return nil, err
+	if isMissing(err) || errors.Is(err, disk.ErrDamaged) {
+		c = &checkpoint{lost: err}
+		c.generation, err = journal.NewestGeneration()
+	} else if err == nil {
+		c, err = decodeCheckpoint(data)
 	}
-	return decodeCheckpoint(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", checkpointName, err)
+	}
+	return c, nil
 }

@@ -11,6 +11,9 @@
 //	recovery.go    brings the logs back from the checkpoint, the journal and their tails
 //	read.go        hands out mapped bytes, through index.go and walk.go
 //	retention.go   moves a log's first offset, and removes the segments below it
+//	replica.go     rewinds and repairs a log from another broker's copy
+//	check.go       verifies a folder without opening it
+//	backup.go      copies an open one
 //
 // Locks are taken in the order Store.checkpointMu, Store.flushMu, Log.syncMu, Store.mu, Log.mu. The
 // last two are never held across I/O.

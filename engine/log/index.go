@@ -97,12 +97,12 @@ func (e *extent) seek(offset uint64, time int64) walker {
 	return w
 }
 
-func (x *index) load(fsys disk.FS, name string) (covered int64) {
+func (x *index) load(fsys disk.FS, name string, size int64) (covered int64) {
 	data, err := disk.ReadSealed(fsys, name)
 	if err != nil {
 		return 0
 	}
-	for ; len(data) >= indexEntrySize; data = data[indexEntrySize:] {
+	for ; len(data) >= indexEntrySize && le.Uint64(data) < uint64(size); data = data[indexEntrySize:] {
 		x.note(indexEntry{place{int64(le.Uint64(data)), le.Uint64(data[8:])}, int64(le.Uint64(data[16:]))})
 	}
 	if len(x.entries) == 0 {

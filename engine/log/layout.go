@@ -23,6 +23,7 @@ import (
 //	journal.0, journal.1
 //	reserve
 //	unsettled                      present while a log's end is being cut
+//	topics/<topic id>/topic        the engine's record of the topic; sealed (disk.Seal)
 //	topics/<topic id>/<log>/       <log> is a partition's number, or as in kindNames
 //	    <first offset>.log         a segment: batches, and nothing else
 //	    <first offset>.<other>     derived from that segment, and removed with it
@@ -33,6 +34,7 @@ const (
 	checkpointName = "checkpoint"
 	unsettledName  = "unsettled"
 	topicsDir      = "topics"
+	topicName      = "topic"
 	archiveDir     = "archive"
 	segmentSuffix  = ".log"
 	indexSuffix    = ".index"
@@ -95,7 +97,7 @@ func (id ID) mark() uint32 { return protocol.Checksum(id.Append(nil)) }
 func parseLogName(topic protocol.TopicID, name string) (ID, bool) {
 	for kind, prefix := range kindNames {
 		digits, ok := strings.CutPrefix(name, prefix)
-		if n, err := strconv.ParseUint(digits, 10, 32); ok && err == nil {
+		if n, err := strconv.ParseUint(digits, 10, 32); ok && err == nil && strconv.FormatUint(n, 10) == digits {
 			return ID{topic, Kind(kind), uint32(n)}, true
 		}
 	}
@@ -106,8 +108,10 @@ func parseLogName(topic protocol.TopicID, name string) (ID, bool) {
 func TopicDir(topic protocol.TopicID) string { return path.Join(topicsDir, topic.String()) }
 
 // ListTopics returns the ids of the topics that have a folder.
-func ListTopics(fsys disk.FS) ([]protocol.TopicID, error) {
-	entries, err := listIfPresent(fsys, topicsDir)
+func ListTopics(fsys disk.FS) ([]protocol.TopicID, error) { return listTopics(fsys, topicsDir) }
+
+func listTopics(fsys disk.FS, root string) ([]protocol.TopicID, error) {
+	entries, err := listIfPresent(fsys, root)
 	var topics []protocol.TopicID
 	for _, entry := range entries {
 		var id protocol.TopicID
@@ -118,14 +122,15 @@ func ListTopics(fsys disk.FS) ([]protocol.TopicID, error) {
 	return topics, err
 }
 
-func listLogs(fsys disk.FS) ([]ID, error) {
-	topics, err := ListTopics(fsys)
+// listLogs returns the logs that have a folder under topicsDir or archiveDir.
+func listLogs(fsys disk.FS, root string) ([]ID, error) {
+	topics, err := listTopics(fsys, root)
 	if err != nil {
 		return nil, err
 	}
 	var ids []ID
 	for _, topic := range topics {
-		entries, err := fsys.List(TopicDir(topic))
+		entries, err := listIfPresent(fsys, path.Join(root, topic.String()))
 		if err != nil {
 			return nil, err
 		}
@@ -136,6 +141,22 @@ func listLogs(fsys disk.FS) ([]ID, error) {
 		}
 	}
 	return ids, nil
+}
+
+type segmentFile struct {
+	base uint64
+	size int64
+}
+
+// listSegments returns the segments in a folder, oldest first.
+func listSegments(fsys disk.FS, dir string) (files []segmentFile, err error) {
+	entries, err := listIfPresent(fsys, dir)
+	for _, entry := range entries {
+		if base, suffix, ok := parseSegmentName(entry.Name); ok && suffix == segmentSuffix {
+			files = append(files, segmentFile{base, entry.Size})
+		}
+	}
+	return files, err
 }
 
 func listIfPresent(fsys disk.FS, dir string) ([]disk.Entry, error) {
@@ -195,9 +216,10 @@ func establishIdentity(fsys disk.FS) (identity, error) {
 		return id, err
 	}
 	id = identity{Format: Format, StorageID: strings.ToLower(rand.Text())}
-	data, err := json.Marshal(id)
-	if err != nil {
-		return id, err
-	}
-	return id, disk.WriteFile(fsys, identityName, append(data, '\n'))
+	return id, disk.WriteFile(fsys, identityName, id.encode())
+}
+
+func (id identity) encode() []byte {
+	data, _ := json.Marshal(id) // a number and a string always encode
+	return append(data, '\n')
 }

@@ -167,7 +167,7 @@ func (l *Log) acquireView(seg *segment, size int64) (*disk.Held[*view], error) {
 			}
 			v := &view{Mapping: mapping}
 			if size > indexSpacing {
-				seg.indexed.Store(v.index.load(l.store.fs, l.SegmentPath(seg.base, indexSuffix)))
+				seg.indexed.Store(v.index.load(l.store.fs, l.SegmentPath(seg.base, indexSuffix), size))
 			}
 			return v, nil
 		})
@@ -186,6 +186,19 @@ func mapFile(fsys disk.FS, name string, length int64) (disk.Mapping, error) {
 	}
 	defer f.Close()
 	return f.Map(int(length))
+}
+
+// withMapped calls use with the first size bytes of a file.
+func withMapped(fsys disk.FS, name string, size int64, use func([]byte) error) error {
+	if size == 0 {
+		return use(nil)
+	}
+	mapping, err := mapFile(fsys, name, size)
+	if err != nil {
+		return err
+	}
+	defer mapping.Close()
+	return disk.Guard(func() error { return use(mapping.Bytes()[:size]) })
 }
 
 // OffsetAt returns the first committed offset stored at or after a Unix millisecond, or the end.

@@ -89,6 +89,7 @@ type checkpoint struct {
 	generation uint64
 	dropped    []protocol.TopicID
 	logs       []logState
+	lost       error // why the file could not be used
 }
 
 type logState struct {

@@ -89,9 +89,9 @@ func (s *Store) recoverLogs() error {
 		if err != nil {
 			return fmt.Errorf("replaying the journal: %w", err)
 		}
-		if lost > 0 {
+		for _, hole := range lost {
 			s.damage.Add(1)
-			s.options.Logger.Error("the journal is damaged; messages that only it held are lost", "bytes", lost)
+			s.options.Logger.Error("the journal is damaged; messages that only it held are lost", "file", hole.File, "at", hole.At, "bytes", hole.Size)
 		}
 	}
 
@@ -176,27 +176,22 @@ func (r *recovery) readCheckpoint() (generation uint64, err error) {
 	}
 	r.unsettled = slices.ContainsFunc(root, func(entry disk.Entry) bool { return entry.Name == unsettledName })
 
-	c, err := readCheckpoint(s.fs)
-	var unreadable error
-	if isMissing(err) || errors.Is(err, disk.ErrDamaged) {
-		c, unreadable = &checkpoint{}, err
-		c.generation, err = s.flusher.journal.NewestGeneration()
-	}
+	c, err := readCheckpoint(s.fs, s.flusher.journal)
 	if err != nil {
-		return 0, fmt.Errorf("%s: %w", checkpointName, err)
+		return 0, err
 	}
 	for _, topic := range c.dropped {
 		if err := s.removeLogs(topic); err != nil {
 			return 0, err
 		}
 	}
-	ids, err := listLogs(s.fs)
+	ids, err := listLogs(s.fs, topicsDir)
 	if err != nil {
 		return 0, err
 	}
-	if r.unsure = unreadable != nil && len(ids) > 0; r.unsure {
+	if r.unsure = c.lost != nil && len(ids) > 0; r.unsure {
 		s.damage.Add(1)
-		s.options.Logger.Error("the checkpoint is unreadable; walking every segment", "error", unreadable)
+		s.options.Logger.Error("the checkpoint is unreadable; walking every segment", "error", c.lost)
 	}
 	for _, l := range s.Logs() {
 		if l.Bounds().Written > 0 { // if only by a Rewind that failed
@@ -224,11 +219,9 @@ func (r *recovery) log(id ID) (*recovering, error) {
 	}
 	l := &recovering{Log: r.store.Log(id), start: logState{id: id}, unsure: r.unsure}
 	r.logs[id] = l
-	entries, err := listIfPresent(r.store.fs, l.Dir())
-	for _, entry := range entries {
-		if base, suffix, ok := parseSegmentName(entry.Name); ok && suffix == segmentSuffix {
-			l.segment(base).size.Store(entry.Size)
-		}
+	files, err := listSegments(r.store.fs, l.Dir())
+	for _, file := range files {
+		l.segment(file.base).size.Store(file.size)
 	}
 	if r.unsure && len(l.segments) > 0 {
 		first := l.segments[0].base

@@ -147,16 +147,7 @@ func (l *recovering) walkUnsynced(seg *segment, w *walker, state *logState) erro
 }
 
 func (l *recovering) withBytes(seg *segment, use func([]byte) error) error {
-	size := seg.size.Load()
-	if size == 0 {
-		return use(nil)
-	}
-	mapping, err := mapFile(l.store.fs, l.SegmentPath(seg.base, segmentSuffix), size)
-	if err != nil {
-		return err
-	}
-	defer mapping.Close()
-	return disk.Guard(func() error { return use(mapping.Bytes()[:size]) })
+	return withMapped(l.store.fs, l.SegmentPath(seg.base, segmentSuffix), seg.size.Load(), use)
 }
 
 // cut ends the log at a position in segment i, which with the later ones is a torn tail. Position 0
@@ -233,9 +224,10 @@ func (l *recovering) install(state logState) {
 	l.flush.lastTime = state.end.lastTime
 	tell(l.advance(nil, func() {
 		replaced, l.Log.segments = l.Log.segments, slices.Clone(l.segments)
-		if l.first < state.first || l.first > state.end.next { // a Trim since the checkpoint stands
-			l.first = state.first
+		if l.first > state.end.next { // a Rewind past the end has failed
+			l.endAt(0)
 		}
+		l.first = max(l.first, state.first) // a Trim since the checkpoint stands
 		l.lastTime, l.epochs = state.end.lastTime, state.epochs
 		l.commitLimit = max(l.commitLimit, state.committed)
 		l.endAt(state.end.next)

@@ -35,6 +35,7 @@ func (s *Store) Rewind(ends map[*Log]uint64) error {
 	var moved []*Log
 	for _, l := range s.Logs() {
 		if end, ok := ends[l]; ok && end != l.Bounds().Next {
+			s.rewinds.Add(1)
 			if err := l.moveEnd(end); err != nil {
 				return s.fail(err)
 			}
@@ -60,7 +61,10 @@ func (s *Store) Rewind(ends map[*Log]uint64) error {
 			return s.fail(err)
 		}
 	}
-	return s.settle(moved)
+	if err := s.settle(moved); err != nil {
+		return s.fail(err)
+	}
+	return nil
 }
 
 // moveEnd moves the log's end in memory.

@@ -62,9 +62,13 @@ func (l *Log) Trim(offset uint64) {
 }
 
 // Sweep removes or archives the segments that are wholly expired. Upkeep calls it every second.
+// It leaves them to a running backup, unless the disk is full.
 func (s *Store) Sweep() error {
 	s.checkpointMu.Lock()
 	defer s.checkpointMu.Unlock()
+	if s.backups.Load() > 0 && s.space.HasRoom(0) {
+		return nil
+	}
 	var due []*Log
 	for _, l := range s.Logs() {
 		if err := l.sealExpired(); err != nil {

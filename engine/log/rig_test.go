@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"slices"
 	"testing"
 	"time"
@@ -151,6 +152,15 @@ func truncate(t testing.TB, fsys disk.FS, name string, size int64) {
 	f := must(fsys.Open(name))
 	check(t, errors.Join(f.Truncate(size), f.Sync(), f.Close()))
 }
+
+func changesDisk(op disktest.Op) bool {
+	return slices.Contains([]disktest.Kind{
+		disktest.Write, disktest.Sync, disktest.SyncDir, disktest.Create, disktest.Mkdir,
+		disktest.Rename, disktest.Remove, disktest.Truncate, disktest.Allocate,
+	}, op.Kind)
+}
+
+func soaking() bool { return os.Getenv("IMAGO_SOAK") == "1" }
 
 func check(t testing.TB, err error) {
 	t.Helper()

@@ -29,7 +29,9 @@ type Store struct {
 	pending  atomic.Int64                   // bytes appended and not yet written
 	syncs    atomic.Uint64
 	damage   atomic.Uint64
-	progress Signal // a round has written, or the store has failed or recovered
+	backups  atomic.Int32  // running
+	rewinds  atomic.Uint64 // begun
+	progress Signal        // a round has written, or the store has failed or recovered
 
 	checkpointMu sync.Mutex // one checkpoint, removal or recovery at a time
 	flushMu      sync.Mutex // guards flusher, and the ends of the segment files
