@@ -89,6 +89,17 @@ func (c *fakeCluster) kill(broker string) {
 	}
 }
 
+// announce pushes an INFO on every connection.
+func (c *fakeCluster) announce() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for conn := range c.conns {
+		_, _ = conn.Write(greeting)
+	}
+}
+
+var greeting = protocol.AppendJSON(nil, 0, protocol.Greeting, protocol.Info{ImagoVersion: "fake", MaxPayload: 1 << 20})
+
 func (c *fakeCluster) count(brokerAndVerb string) int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -139,11 +150,14 @@ func (c *fakeCluster) serve(broker string, conn net.Conn) {
 			}
 		}
 	}()
-	_, _ = conn.Write(protocol.AppendJSON(nil, 0, protocol.Greeting, protocol.Info{ImagoVersion: "fake", MaxPayload: 1 << 20}))
+	_, _ = conn.Write(greeting)
 	for request := range requests {
 		var f fault
 		c.change(func() {
 			c.requests[broker+" "+request.Verb.Name]++
+			if _, create := request.Option("create"); create {
+				c.requests["create"]++
+			}
 			if c.fault != nil && (request.Verb == protocol.BatchPub || request.Verb == protocol.Get) {
 				f = c.fault(broker, request)
 			}

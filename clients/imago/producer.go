@@ -39,7 +39,7 @@ type ProducerConfig struct {
 	OnCreate func(topic string)
 }
 
-// AnyPartition, from a Partitioner, leaves a message to be placed as usual.
+// AnyPartition is what a Partitioner returns for a message that is to be placed as usual.
 const AnyPartition = -1
 
 // ToPartition is a Partitioner that puts every message in one partition.
@@ -159,6 +159,24 @@ func (p *Producer) Send(ctx context.Context, m Message, callback func(Receipt, e
 	}
 	p.dispatchAndUnlock(b)
 	return nil
+}
+
+// SendAll is Send for several messages, with no callbacks, and takes the producer's lock once for a
+// batch instead of once for a message. It returns how many it took before any error.
+func (p *Producer) SendAll(ctx context.Context, messages []Message) (int, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for i := range messages {
+		b, err := p.accept(ctx, &messages[i])
+		if err != nil {
+			return i, err
+		}
+		if b.flushed = true; b.builder.Count() == 1 {
+			p.dispatchAndUnlock(b)
+			p.mu.Lock()
+		}
+	}
+	return len(messages), nil
 }
 
 // Flush waits until every message sent before it is stored or has failed, and its callback has run.

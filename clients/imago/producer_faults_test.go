@@ -175,10 +175,8 @@ func TestTheClientOutlivesItsSeedAndFindsANewShard(t *testing.T) {
 		c.change(func() {
 			c.route.Shards = []string{"a", "b"}
 			c.route.Brokers["b"] = protocol.ShardRoute{Master: "b:1"}
-			for conn := range c.conns {
-				_, _ = conn.Write(protocol.AppendJSON(nil, 0, protocol.Greeting, protocol.Info{ImagoVersion: "fake", MaxPayload: 1 << 20}))
-			}
 		})
+		c.announce()
 		for range 4 {
 			_, err := p.Publish(t.Context(), text("x"))
 			must(t, err)
@@ -187,6 +185,17 @@ func TestTheClientOutlivesItsSeedAndFindsANewShard(t *testing.T) {
 		if len(c.payloads(1)) == 0 {
 			t.Error("the new shard got nothing")
 		}
+	})
+}
+
+func TestAnIdleProducerDoesNotCreateItsTopicAgain(t *testing.T) {
+	inBubble(t, "a", func(t *testing.T, c *fakeCluster) {
+		c.onRequest(always("a:1", fault{slow: time.Millisecond}))
+		_, err := c.producer(imago.ProducerConfig{}).Publish(t.Context(), text("x"))
+		must(t, err)
+		c.announce()
+		time.Sleep(time.Second)
+		wantEqual(t, []int{c.count("seed:1 TOPIC ROUTE"), c.count("create")}, []int{2, 1})
 	})
 }
 

@@ -142,14 +142,18 @@ func (p *Producer) followRoutes() {
 		case <-p.ctx.Done():
 			return
 		}
-		r, err := p.client.fetchRoute(p.ctx, p.topic, true)
+		// A producer with nothing to send must not bring a deleted topic back.
+		p.mu.Lock()
+		create := slices.ContainsFunc(p.lanes, func(l *lane) bool { return l != nil && len(l.queue) > 0 })
+		p.mu.Unlock()
+		r, err := p.client.fetchRoute(p.ctx, p.topic, create)
 		if err == nil {
 			p.noteCreated(r)
 		}
 		p.mu.Lock()
 		if err == nil {
 			p.reroute(r)
-		} else if !retriable(err) && p.ctx.Err() == nil {
+		} else if create && !retriable(err) && p.ctx.Err() == nil {
 			p.failUnsent(err)
 		}
 		p.mu.Unlock()
