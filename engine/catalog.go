@@ -70,7 +70,7 @@ func (b *Broker) loadTopics() error {
 	}
 	var definitions []*protocol.Topic
 	for _, id := range ids {
-		definition, err := b.readDefinition(id)
+		definition, err := b.recoverDefinition(id)
 		if err != nil {
 			return err
 		}
@@ -90,17 +90,51 @@ func (b *Broker) loadTopics() error {
 	return nil
 }
 
-// readDefinition returns nil for a folder left by a creation or deletion that was cut short, and removes it.
-func (b *Broker) readDefinition(id protocol.TopicID) (*protocol.Topic, error) {
+// Stored is what a data folder holds of a topic.
+type Stored struct {
+	protocol.Topic
+	HasLogs bool
+}
+
+// StoredTopics looks into a data folder without changing it. It leaves out what it cannot read, which
+// Open will report.
+func StoredTopics(fsys disk.FS) (topics []Stored, err error) {
+	ids, err := log.ListTopics(fsys)
+	for _, id := range ids {
+		definition, unreadable := readDefinition(fsys, id)
+		if unreadable != nil {
+			continue
+		}
+		entries, err := fsys.List(log.TopicDir(id))
+		if err != nil {
+			return nil, err
+		}
+		topics = append(topics, Stored{*definition, slices.ContainsFunc(entries, isFolder)})
+	}
+	return topics, err
+}
+
+func isFolder(e disk.Entry) bool { return e.IsDir }
+
+func readDefinition(fsys disk.FS, id protocol.TopicID) (*protocol.Topic, error) {
+	data, err := disk.ReadSealed(fsys, path.Join(log.TopicDir(id), definitionName))
+	if err != nil {
+		return nil, err
+	}
+	definition := new(protocol.Topic)
+	return definition, json.Unmarshal(data, definition)
+}
+
+// recoverDefinition returns nil for a folder left by a creation or deletion that was cut short, and removes it.
+func (b *Broker) recoverDefinition(id protocol.TopicID) (*protocol.Topic, error) {
 	fsys, dir := b.store.FS(), log.TopicDir(id)
-	data, err := disk.ReadSealed(fsys, path.Join(dir, definitionName))
+	definition, err := readDefinition(fsys, id)
 	if err == nil {
-		definition := new(protocol.Topic)
-		return definition, json.Unmarshal(data, definition)
+		return definition, nil
 	}
 	entries, listErr := fsys.List(dir)
 	deleted := slices.ContainsFunc(entries, func(e disk.Entry) bool { return e.Name == deletedName })
-	hasLogs := slices.ContainsFunc(entries, func(e disk.Entry) bool { return e.IsDir })
+	hasLogs := slices.ContainsFunc(entries, isFolder)
 	if listErr != nil || !errors.Is(err, fs.ErrNotExist) || hasLogs && !deleted {
 		return nil, fmt.Errorf("a topic's definition cannot be read; restore that file from a backup: %w", errors.Join(err, listErr))
 	}

@@ -33,7 +33,7 @@ type Cluster interface {
 
 	// Forward stores a batch on the master of a partition that this broker does not lead. It keeps
 	// the batch, does not wait, and calls done once. A movable batch may go to another partition.
-	Forward(from *Session, p *Partition, b protocol.Batch, movable bool, done func(protocol.Receipt, error))
+	Forward(p *Partition, b protocol.Batch, movable bool, done func(protocol.Receipt, error))
 	// Relay answers a request that concerns the cluster or other brokers, and otherwise calls local.
 	Relay(ctx context.Context, r *Request, local func() error) error
 }
@@ -79,7 +79,7 @@ func (standalone) Locate(context.Context, *Topic, protocol.Position) (map[int]ui
 }
 
 // Forward is reached only between terms, while storage recovers.
-func (s standalone) Forward(_ *Session, p *Partition, _ protocol.Batch, _ bool, done func(protocol.Receipt, error)) {
+func (s standalone) Forward(p *Partition, _ protocol.Batch, _ bool, done func(protocol.Receipt, error)) {
 	done(protocol.Receipt{}, p.errNotLed())
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"path"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -213,7 +214,14 @@ func (in *intake) check(b protocol.Batch, origin protocol.Origin) error {
 	if origin.Producer >= protocol.FirstMover {
 		return nil // a move must not wait for room on the disk, as groups wait for it
 	}
-	if t := in.partition.Topic; origin.KeyVersion != 0 && origin.KeyVersion != t.Definition().KeyVersion {
+	p, t := in.partition, in.partition.Topic
+	if why := t.broker.refusal.Load(); why != nil {
+		return why
+	}
+	if t.broker.cluster.Brokers()[p.Shard].Draining && !slices.Contains(t.Definition().Keyed, p.Number) {
+		return protocol.Unavailable.Errorf("the shard of partition %d is being retired; publish to another", p.Number)
+	}
+	if origin.KeyVersion != 0 && origin.KeyVersion != t.Definition().KeyVersion {
 		return protocol.StaleKeys.Errorf("the keys of %s were placed by another map; TOPIC ROUTE gives the present one", t.Name)
 	}
 	return in.broker().store.Admit(len(b))

@@ -77,11 +77,23 @@ func (out *Output) Copy(ctx context.Context, p *Partition, sel Selection) (next 
 	c.Until = min(c.Until, p.Log.Committed())
 	for first := true; first || c.From < c.Until && !out.Full() && ctx.Err() == nil; first = false {
 		c.From = p.skipSegments(c.From, c.Until, sel.Filter)
-		if err := c.step(); err != nil {
+		if err := c.withRoom(c.step); err != nil {
 			return c.From, err
 		}
 	}
 	return c.From, nil
+}
+
+// Add sends the messages of a sound batch that was read elsewhere, until the output is full.
+func (out *Output) Add(p *Partition, b protocol.Batch) error {
+	out.partition, out.attempt = p, 0
+	c := copier{Output: out, Selection: Selection{From: b.Offset(), Until: b.Next()}}
+	for c.From < c.Until && !out.Full() {
+		if err := c.withRoom(func() error { return c.run(log.Run(b)) }); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // copier is one call of Copy. Its From advances.
@@ -91,8 +103,9 @@ type copier struct {
 	matcher *filter.Matcher
 }
 
-func (c *copier) step() error {
-	r := c.request
+// withRoom lets send add about a megabyte to the connection, once the client has taken what was there.
+func (out *Output) withRoom(send func() error) error {
+	r := out.request
 	r.Session.reading.Lock()
 	defer r.Session.reading.Unlock()
 	if len(r.Out) >= sendSize {
@@ -101,6 +114,10 @@ func (c *copier) step() error {
 	if err := r.Session.Conn.WaitForRoom(); err != nil {
 		return err
 	}
+	return send()
+}
+
+func (c *copier) step() error {
 	const step = 1 << 20
 	until, size := c.Until, sendSize
 	if c.unfiltered() {

@@ -16,7 +16,8 @@ import (
 type Publisher struct {
 	session *Session
 	current *Publication
-	keyless *Partition // where keyless messages go until the next Flush
+	keyless *Partition   // where keyless messages go until the next Flush
+	detours atomic.Int32 // batches for local partitions that are being forwarded
 }
 
 // Publication is what a Publisher gathered between two flushes.
@@ -183,11 +184,18 @@ func (p *Publisher) storeBuilt(staged *stagedBatch) {
 	staged.builder, pub.last = nil, nil
 
 	b := builder.Finish(protocol.Uncompressed)
-	if term := staged.partition.lead(); term != nil {
+	// While the mastership moves, a local batch goes the long way too, and later ones must not pass it.
+	if term := staged.partition.lead(); term != nil && pub.broker.refusal.Load() == nil && p.detours.Load() == 0 && staged.isReady(term) {
 		staged.store(term, b)
 		return
 	}
-	pub.broker.cluster.Forward(p.session, staged.partition, bytes.Clone(b), staged.movable, func(receipt protocol.Receipt, err error) {
+	detour := int32(0)
+	if staged.partition.IsLocal() && pub.broker.options.Cluster != nil {
+		detour = 1
+	}
+	p.detours.Add(detour)
+	pub.broker.cluster.Forward(staged.partition, bytes.Clone(b), staged.movable, func(receipt protocol.Receipt, err error) {
+		p.detours.Add(-detour)
 		staged.receipt = receipt
 		staged.Stored(err)
 	})
@@ -211,6 +219,12 @@ func (pub *Publication) stage(to lane) *stagedBatch {
 	staged := pub.batches[n]
 	staged.lane, staged.publication = to, pub
 	return staged
+}
+
+// isReady is false if the term began after the first message was added.
+func (s *stagedBatch) isReady(term *Term) bool {
+	in, err := s.partition.intake(s.delayed)
+	return err != nil || in.ready(term)
 }
 
 func (s *stagedBatch) store(term *Term, b protocol.Batch) {

@@ -15,6 +15,9 @@ import (
 type Session struct {
 	Conn      protocol.Conn
 	Publisher Publisher
+	// Intercept, once a request's handler has set it, is tried on the event loop in place of the
+	// verb's own way there. It returns true if it has answered, or has reserved a slot.
+	Intercept atomic.Pointer[func(*protocol.Frame) bool]
 
 	broker       *Broker
 	user         atomic.Pointer[access.User] // as of the login; nil before it
@@ -106,7 +109,11 @@ func (s *Session) Try(f *protocol.Frame) bool {
 		return true
 	}
 	h := handlers[f.Verb]
-	if h.try != nil && h.try(s, f) {
+	if intercept := s.Intercept.Load(); intercept != nil && f.Verb.NamesTopic() {
+		if s.members.flush(); (*intercept)(f) {
+			return true
+		}
+	} else if h.try != nil && h.try(s, f) {
 		return true
 	}
 	s.members.flush()

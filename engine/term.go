@@ -40,7 +40,6 @@ func (b *Broker) Lead(ctx context.Context, epoch uint32) (*Term, error) {
 	term := &Term{Tenure: tenure, broker: b}
 	term.groups, term.delays = newGroups(term), newDelays(term)
 	b.term.Store(term)
-	b.termChanged.Raise()
 	return term, nil
 }
 
@@ -56,7 +55,6 @@ func (b *Broker) Resign(cause *protocol.Error) {
 	term.resigned = true
 	term.mu.Unlock()
 	term.running.Wait()
-	b.termChanged.Raise()
 }
 
 // leadAlone keeps a standalone broker in a term, beginning another after each recovery.
@@ -93,6 +91,9 @@ func (b *Broker) Term() (*Term, error) {
 }
 
 var errNotMaster = protocol.NotMaster.Errorf("another broker is the master; TOPIC ROUTE says which")
+
+// RefusePublishes closes this broker's partitions to new messages, or with nil opens them again.
+func (b *Broker) RefusePublishes(why *protocol.Error) { b.refusal.Store(why) }
 
 // Go runs work that must return soon after its context, which is the term's, ends. If the term is
 // over it runs nothing and returns false.

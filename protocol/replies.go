@@ -25,11 +25,12 @@ var (
 	Msg      = &Verb{Name: "MSG", Args: []string{"topic", "partition", "offset"}, Options: anyOption, Body: PayloadBody}
 	Batches  = &Verb{Name: "BATCH", Args: []string{"topic", "partition"}, Options: anyOption, Body: BatchBody}
 	File     = &Verb{Name: "FILE", Args: []string{"path"}, Options: anyOption, Body: BatchBody}
+	Stream   = &Verb{Name: "STREAM", Body: BatchBody} // from a master to a replica
 	Row      = &Verb{Name: "ROW", Body: LineBody}
 	Comment  = &Verb{Name: "#", Body: LineBody}
 	Greeting = &Verb{Name: "INFO", Body: LineBody}
 
-	replies = &Grammar{Verbs: []*Verb{OK, Batches, Msg, Err, Pong, Row, File, Comment, Greeting}}
+	replies = &Grammar{Verbs: []*Verb{OK, Batches, Msg, Err, Pong, Row, File, Stream, Comment, Greeting}}
 )
 
 // AppendError appends a -ERR line.
