@@ -26,7 +26,7 @@ func (s *Store) Backup(ctx context.Context, emit func(path string, size int64, c
 	s.checkpointMu.Unlock()
 	defer s.backups.Add(-1)
 
-	b := backup{Store: s, emit: func(path string, size int64, contents io.Reader) error {
+	b := backup{Store: s, seen: map[protocol.TopicID][]*Log{}, emit: func(path string, size int64, contents io.Reader) error {
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}
@@ -37,6 +37,7 @@ func (s *Store) Backup(ctx context.Context, emit func(path string, size int64, c
 		if err := b.copyLooseFiles(l.Dir()); err != nil {
 			return err
 		}
+		b.seen[l.id.Topic] = append(b.seen[l.id.Topic], l)
 	}
 	if err := b.takeInstant(); err != nil {
 		return err
@@ -60,6 +61,7 @@ type backup struct {
 	*Store
 	emit          func(path string, size int64, contents io.Reader) error
 	topics        map[protocol.TopicID][]frozenLog
+	seen          map[protocol.TopicID][]*Log // at any time
 	rewindsBefore uint64
 }
 
@@ -76,7 +78,7 @@ func (b *backup) takeInstant() error {
 		return err
 	}
 	b.topics = map[protocol.TopicID][]frozenLog{}
-	for _, topic := range topics {
+	for _, topic := range slices.AppendSeq(topics, maps.Keys(b.seen)) {
 		b.topics[topic] = nil
 	}
 
@@ -89,6 +91,7 @@ func (b *backup) takeInstant() error {
 	for _, l := range b.Logs() {
 		if frozen, written := l.freeze(); written {
 			b.topics[l.id.Topic] = append(b.topics[l.id.Topic], frozen)
+			b.seen[l.id.Topic] = append(b.seen[l.id.Topic], l)
 		}
 	}
 	return nil
@@ -108,27 +111,42 @@ func (l *Log) freeze() (frozen frozenLog, written bool) {
 
 // copyTopic emits a topic's files, and adds its logs to the copy's checkpoint.
 func (b *backup) copyTopic(topic protocol.TopicID, c *checkpoint) error {
-	for _, frozen := range b.topics[topic] {
-		for _, file := range frozen.files {
-			name := frozen.log.SegmentPath(file.base, segmentSuffix)
-			found, err := b.copyFile(name, file.size)
-			switch {
-			case err != nil:
-				return err
-			case found:
-			case frozen.log.isDropped():
-				c.dropped = append(c.dropped, topic) // the copy's first start removes what it has of it
-				return nil
-			default:
-				return protocol.Storage.Errorf("%s went before it was copied, as when retention must free a full disk; run the backup again", name)
-			}
-		}
+	gone, err := b.copySegments(topic)
+	if err != nil {
+		return err
+	}
+	// The topic's own record must not be older than the instant, or it could lack a partition.
+	dir := TopicDir(topic)
+	found, err := b.copyFile(path.Join(dir, topicName), wholeFile)
+	if err == nil && !found {
+		_, err = b.copyFile(path.Join(dir, deletedName), wholeFile)
+	}
+	switch {
+	case err != nil:
+		return err
+	case slices.ContainsFunc(b.seen[topic], (*Log).isDropped):
+		c.dropped = append(c.dropped, topic) // the copy's first start removes what it has of it
+		return nil
+	case gone != "":
+		return protocol.Storage.Errorf("%s went before it was copied, as when retention must free a full disk; run the backup again", gone)
 	}
 	for _, frozen := range b.topics[topic] {
 		c.logs = append(c.logs, frozen.state)
 	}
-	// The topic's own record must not be older than the instant, or it could lack a partition.
-	return b.copyLooseFiles(TopicDir(topic))
+	return nil
+}
+
+// copySegments stops at a file that is gone, and returns its name.
+func (b *backup) copySegments(topic protocol.TopicID) (gone string, err error) {
+	for _, frozen := range b.topics[topic] {
+		for _, file := range frozen.files {
+			name := frozen.log.SegmentPath(file.base, segmentSuffix)
+			if found, err := b.copyFile(name, file.size); err != nil || !found {
+				return name, err
+			}
+		}
+	}
+	return "", nil
 }
 
 func (l *Log) isDropped() bool {
@@ -137,7 +155,7 @@ func (l *Log) isDropped() bool {
 	return l.dropped
 }
 
-// copyLooseFiles emits the engine's files in a folder. Each is replaced whole, by disk.WriteFile.
+// copyLooseFiles emits the engine's files in a log's folder. Each is replaced whole, by disk.WriteFile.
 func (b *backup) copyLooseFiles(dir string) error {
 	entries, err := listIfPresent(b.fs, dir)
 	for _, entry := range entries {

@@ -74,16 +74,18 @@ func TestBackupIsOfOneInstant(t *testing.T) {
 }
 
 func TestBackupLeavesOutATopicDroppedMeanwhile(t *testing.T) {
-	r, other := newRig(t, Options{}), ID{Topic: 0xb2}
-	r.fill(orders, 25)
-	r.fill(other, 2)
-	restored, _, err := r.backUp(func() { check(t, r.DropTopic(orders.Topic)) })
-	check(t, err)
-	r.disk = restored
-	r.expectFindings(0)
-	r.start(restored)
-	r.expect(orders, span{})
-	r.expect(other, span{0, 2})
+	for _, stored := range []int{5, 25} { // the drop comes after the last segment is opened, or before
+		r, other := newRig(t, Options{}), ID{Topic: 0xb2}
+		r.fill(orders, stored)
+		r.fill(other, 2)
+		restored, _, err := r.backUp(func() { check(t, r.DropTopic(orders.Topic)) })
+		check(t, err)
+		r.disk = restored
+		r.expectFindings(0)
+		r.start(restored)
+		r.expect(orders, span{})
+		r.expect(other, span{0, 2})
+	}
 }
 
 func TestBackupThatFailsNeverStarts(t *testing.T) {

@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/imagomq/imago/engine/disk"
-	"github.com/imagomq/imago/protocol"
 )
 
 // Report is what Check found.
@@ -62,6 +61,41 @@ func (f Finding) String() string {
 // it seems to meet damage, it looks again in case a running broker has moved on. The error is for a
 // folder that cannot be checked at all. progress, if not nil, is told of the bytes done.
 func Check(fsys disk.FS, progress func(done, total int64)) (Report, error) {
+	report, err := checkStore(fsys, progress)
+	if err != nil {
+		return report, err
+	}
+	topics, err := ListTopics(fsys)
+	for _, topic := range topics {
+		if problem := checkTopicRecord(fsys, TopicDir(topic)); problem != "" {
+			report.Findings = append(report.Findings, Finding{Damage: true, File: path.Join(TopicDir(topic), topicName),
+				Problem: problem + "; the broker does not start until it is restored from a backup"})
+		}
+	}
+	return report, err
+}
+
+func checkTopicRecord(fsys disk.FS, dir string) (problem string) {
+	_, err := disk.ReadSealed(fsys, path.Join(dir, topicName))
+	if isMissing(err) {
+		var entries []disk.Entry
+		entries, err = listIfPresent(fsys, dir)
+		hasLogs := slices.ContainsFunc(entries, func(e disk.Entry) bool { return e.IsDir })
+		// A running broker may be creating or deleting the topic.
+		if hasLogs && !slices.ContainsFunc(entries, func(e disk.Entry) bool { return e.Name == deletedName || e.Name == topicName }) {
+			return "the topic's record is missing"
+		}
+	}
+	if errors.Is(err, disk.ErrDamaged) {
+		return "the topic's record fails its checksum"
+	} else if err != nil {
+		return fmt.Sprintf("the topic's record cannot be read: %v", err)
+	}
+	return ""
+}
+
+// checkStore is Check for the files that the store itself writes.
+func checkStore(fsys disk.FS, progress func(done, total int64)) (Report, error) {
 	c := &checker{fs: fsys, progress: progress, report: Report{Findings: []Finding{}}}
 	id, err := readIdentity(fsys)
 	if isMissing(err) {
@@ -71,7 +105,7 @@ func Check(fsys disk.FS, progress func(done, total int64)) (Report, error) {
 		return c.report, err
 	}
 	c.journal = disk.NewJournal(fsys, id.salt())
-	for _, step := range []func() error{c.readPromises, c.plan, c.checkTopics, c.checkLogs, c.checkArchives} {
+	for _, step := range []func() error{c.readPromises, c.plan, c.checkLogs, c.checkArchives} {
 		if err := step(); err != nil {
 			return c.report, err
 		}
@@ -207,23 +241,6 @@ func (c *checker) found(f Finding) { c.report.Findings = append(c.report.Finding
 func (c *checker) advance(size int64) {
 	if c.done = min(c.done+size, c.total); c.progress != nil {
 		c.progress(c.done, c.total)
-	}
-}
-
-func (c *checker) checkTopics() error {
-	topics, err := ListTopics(c.fs)
-	for _, topic := range topics {
-		c.checkSealed(topic)
-	}
-	return err
-}
-
-func (c *checker) checkSealed(topic protocol.TopicID) {
-	name := path.Join(TopicDir(topic), topicName)
-	if _, err := disk.ReadSealed(c.fs, name); errors.Is(err, disk.ErrDamaged) {
-		c.found(Finding{Damage: true, File: name, Problem: "the topic's name and settings fail their checksum; restore the file from a backup"})
-	} else if err != nil && !isMissing(err) {
-		c.found(unreadable(name, err))
 	}
 }
 

@@ -33,7 +33,6 @@ func TestCheckSaysExactlyWhatIsWrongAndChangesNothing(t *testing.T) {
 	report := must(Check(r.disk, func(bytes, total int64) { done = append(done, bytes-total) }))
 	const log = "topics/00000000000000a1/0/000000000000000000"
 	want := []string{
-		"true topics/00000000000000a1/topic: the topic's name and settings fail their checksum; restore the file from a backup",
 		"false " + log + "00.log, bytes 0 to 99, offsets 0 to 0: a batch's body fails its checksum; they have expired",
 		"true " + log + "00.log, bytes 400 to 499, offsets 4 to 4: a batch's body fails its checksum",
 		"true " + log + "10.log, bytes 200 to 299, offsets 12 to 12: no sound batch begins here",
@@ -41,6 +40,7 @@ func TestCheckSaysExactlyWhatIsWrongAndChangesNothing(t *testing.T) {
 		"false " + log + "10.index: the index fails its checksum, and is rebuilt when needed",
 		"true " + log + "20.log, bytes 400 to 499, offsets 24 to 24: a batch's records do not match its header",
 		"false " + log + "20.log, bytes 500 to 503: a write that is unfinished and was never acknowledged; a start cuts it off",
+		"true topics/00000000000000a1/topic: the topic's record fails its checksum; the broker does not start until it is restored from a backup",
 	}
 	var got []string
 	for _, f := range report.Findings {
@@ -54,6 +54,18 @@ func TestCheckSaysExactlyWhatIsWrongAndChangesNothing(t *testing.T) {
 	}
 	if !slices.IsSorted(done) || len(done) < 3 || done[len(done)-1] != 0 {
 		t.Errorf("the bytes left went %v", done)
+	}
+}
+
+func TestCheckWantsARecordOfEachTopicThatHasLogs(t *testing.T) {
+	for record, damaged := range map[string]bool{topicName: false, deletedName: false, "other": true} {
+		r := newRig(t, Options{})
+		r.fill(orders, 1)
+		check(t, disk.MkdirAll(r.disk, TopicDir(2)))
+		check(t, disk.WriteFile(r.disk, path.Join(TopicDir(orders.Topic), record), disk.Seal(nil)))
+		if report := must(Check(r.disk, nil)); report.Damaged() != damaged {
+			t.Errorf("with a file named %s, Check finds %v", record, report.Findings)
+		}
 	}
 }
 
@@ -81,7 +93,7 @@ func TestCheckOfARunningStoreSeesNoDamage(t *testing.T) {
 				}
 				return nil
 			})
-			if report, err := Check(r.disk, nil); err != nil || report.Damaged() {
+			if report, err := checkStore(r.disk, nil); err != nil || report.Damaged() {
 				t.Fatalf("%s before call %d: %v %v", name, call, report.Findings, err)
 			}
 			reached = left == 0

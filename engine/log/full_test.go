@@ -25,7 +25,7 @@ func TestRealFileSizeLimit(t *testing.T) {
 	if output, err := child.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
-	if report := must(Check(disk.ReadOnlyOS(dir), nil)); len(report.Findings) > 0 || report.Messages != fitInLimit+1 {
+	if report := must(checkStore(disk.ReadOnlyOS(dir), nil)); len(report.Findings) > 0 || report.Messages != fitInLimit+1 {
 		t.Fatalf("the folder is %+v", report)
 	}
 }

@@ -22,7 +22,7 @@ func FuzzSegment(f *testing.F) {
 			if check(t, disk.WriteFile(r.disk, r.segmentPath(0), data)); loseCheckpoint {
 				check(t, r.disk.Remove(checkpointName))
 			}
-			must(Check(r.disk, nil))
+			must(checkStore(r.disk, nil))
 			must(ReadArchive(r.disk, r.segmentPath(0), func(protocol.Batch) error { return nil }))
 		})
 		r.fill(orders, 1)
@@ -44,7 +44,7 @@ func FuzzSegment(f *testing.F) {
 				t.Fatalf("reading is stuck at %d: %v", at, err)
 			}
 		}
-		if report := must(Check(r.disk, nil)); report.Messages != readable || report.Damaged() != (readable < l.Committed()) {
+		if report := must(checkStore(r.disk, nil)); report.Messages != readable || report.Damaged() != (readable < l.Committed()) {
 			t.Fatalf("%d of %d messages read, and Check gives %+v", readable, l.Committed(), report)
 		}
 	})

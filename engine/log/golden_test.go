@@ -11,7 +11,7 @@ import (
 // testdata/format1 is the folder of a broker that lost power: one segment is archived, offsets 30 to
 // 34 are only in the journal, and a tail is torn. It is never made again: every later imago opens it.
 func TestFormat1KeepsOpening(t *testing.T) {
-	report := must(Check(disk.ReadOnlyOS("testdata/format1"), nil))
+	report := must(checkStore(disk.ReadOnlyOS("testdata/format1"), nil))
 	if report.Damaged() || len(report.Findings) != 2 || report.Messages != 38 {
 		t.Fatalf("Check gives %+v", report)
 	}

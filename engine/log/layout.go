@@ -22,8 +22,9 @@ import (
 //	checkpoint                     where each log stood when the journal's generation began
 //	journal.0, journal.1
 //	reserve
-//	unsettled                      present while a log's end is being cut
+//	unsettled                      present while recovery cuts a torn tail
 //	topics/<topic id>/topic        the engine's record of the topic; sealed (disk.Seal)
+//	topics/<topic id>/deleted      that record, renamed as the first step of deleting the topic
 //	topics/<topic id>/<log>/       <log> is a partition's number, or as in kindNames
 //	    <first offset>.log         a segment: batches, and nothing else
 //	    <first offset>.<other>     derived from that segment, and removed with it
@@ -34,6 +35,7 @@ const (
 	checkpointName = "checkpoint"
 	unsettledName  = "unsettled"
 	topicsDir      = "topics"
+	deletedName    = "deleted"
 	topicName      = "topic"
 	archiveDir     = "archive"
 	segmentSuffix  = ".log"

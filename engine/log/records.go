@@ -79,6 +79,7 @@ func eachRecord(body []byte, apply func(id ID, end tail, data []byte) error) err
 // synced in the logs' own files. Its file is sealed (disk.Seal), and holds:
 //
 //	u64  generation
+//	u8   1 if a Rewind is under way, so that whatever follows a log's tail is to be cut off
 //	u32  count of topics whose logs are being removed, and for each: u64 id
 //	for each log that was ever written:
 //	  ID, tail
@@ -87,6 +88,7 @@ func eachRecord(body []byte, apply func(id ID, end tail, data []byte) error) err
 //	  u32  count of epochs, and for each: u32 epoch, u64 first offset
 type checkpoint struct {
 	generation uint64
+	rewinding  bool
 	dropped    []protocol.TopicID
 	logs       []logState
 	lost       error // why the file could not be used
@@ -105,7 +107,11 @@ const (
 )
 
 func (c *checkpoint) encode() []byte {
-	data := le.AppendUint32(le.AppendUint64(nil, c.generation), uint32(len(c.dropped)))
+	data := append(le.AppendUint64(nil, c.generation), 0)
+	if c.rewinding {
+		data[8] = 1
+	}
+	data = le.AppendUint32(data, uint32(len(c.dropped)))
 	for _, topic := range c.dropped {
 		data = le.AppendUint64(data, uint64(topic))
 	}
@@ -121,11 +127,12 @@ func (c *checkpoint) encode() []byte {
 }
 
 func decodeCheckpoint(data []byte) (*checkpoint, error) {
-	if len(data) < 12 || int(le.Uint32(data[8:])) > (len(data)-12)/8 {
+	const headerSize = 13
+	if len(data) < headerSize || data[8] > 1 || int(le.Uint32(data[9:])) > (len(data)-headerSize)/8 {
 		return nil, errMalformed
 	}
-	c, dropped := &checkpoint{generation: le.Uint64(data)}, le.Uint32(data[8:])
-	for data = data[12:]; dropped > 0; dropped, data = dropped-1, data[8:] {
+	c, dropped := &checkpoint{generation: le.Uint64(data), rewinding: data[8] == 1}, le.Uint32(data[9:])
+	for data = data[headerSize:]; dropped > 0; dropped, data = dropped-1, data[8:] {
 		c.dropped = append(c.dropped, protocol.TopicID(le.Uint64(data)))
 	}
 	for len(data) > 0 {

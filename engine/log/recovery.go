@@ -25,7 +25,7 @@ import (
 //	damage in the journal                        reported; what the segments lack is damage as above
 //	no sound checkpoint                          reported; every segment is walked, and only what
 //	                                             follows the last sound batch is cut
-//	a topic that was being dropped               removed
+//	an unfinished DropTopic or Rewind            finished
 //	an index that is missing or wrong            nothing here; readers rebuild it
 //	a newer format                               refused by name, before anything is written
 func (s *Store) recover() error {
@@ -73,6 +73,7 @@ type recovery struct {
 	store     *Store
 	logs      map[ID]*recovering
 	unsure    bool
+	rewinding bool
 	unsettled bool // a cut was interrupted
 }
 
@@ -99,7 +100,10 @@ func (s *Store) recoverLogs() error {
 	if err != nil {
 		return err
 	}
-	if err := s.settle(c.owners); err != nil {
+	if err := s.syncLogs(c.owners); err != nil {
+		return err
+	}
+	if err := s.fs.Remove(unsettledName); err != nil {
 		return err
 	}
 	if err := s.saveCheckpoint(c); err != nil {
@@ -115,7 +119,7 @@ func (r *recovery) findEnds(generation uint64) (*pendingCheckpoint, error) {
 	c := &pendingCheckpoint{checkpoint: checkpoint{generation: generation}}
 	for _, id := range slices.SortedFunc(maps.Keys(r.logs), ID.Compare) {
 		l := r.logs[id]
-		state, err := l.findEnd()
+		state, err := l.findEnd(r.rewinding)
 		if last := l.segments[len(l.segments)-1]; err == nil && r.unsettled {
 			err = l.resize(last, last.size.Load())
 		}
@@ -136,14 +140,6 @@ func (s *Store) unsettle() error {
 		return err
 	}
 	return f.Close()
-}
-
-// settle syncs logs that may have been cut.
-func (s *Store) settle(logs []*Log) error {
-	if err := s.syncLogs(logs); err != nil {
-		return err
-	}
-	return s.fs.Remove(unsettledName)
 }
 
 // abandonUnsynced forgets what was on its way to the disk when the store failed.
@@ -180,6 +176,7 @@ func (r *recovery) readCheckpoint() (generation uint64, err error) {
 	if err != nil {
 		return 0, err
 	}
+	r.rewinding = c.rewinding
 	for _, topic := range c.dropped {
 		if err := s.removeLogs(topic); err != nil {
 			return 0, err
@@ -258,24 +255,10 @@ func (r *recovery) replay(id ID, end tail, data []byte) error {
 		return nil
 	}
 	seg := l.segment(end.base)
-	if err := l.prepare(seg); err != nil {
-		return err
-	}
+	l.doubtFolders()
 	if err := l.writeAt(seg, data, end.size-int64(len(data))); err != nil {
 		return err
 	}
 	seg.size.Store(max(seg.size.Load(), end.size))
 	return nil
-}
-
-// prepare makes the folders of a segment that recovery is about to change, and has them synced: after
-// a kill they may be there and yet not be durable.
-func (l *recovering) prepare(seg *segment) error {
-	l.mu.Lock()
-	l.dirty.folder, l.dirty.parents = true, true
-	l.mu.Unlock()
-	if seg.size.Load() > 0 {
-		return nil
-	}
-	return l.makeFolders()
 }

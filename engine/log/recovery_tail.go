@@ -11,7 +11,7 @@ import (
 )
 
 // findEnd walks the log from the checkpoint, settles its tail, and returns its state.
-func (l *recovering) findEnd() (logState, error) {
+func (l *recovering) findEnd(rewinding bool) (logState, error) {
 	state := l.start
 	if err := l.restoreVouchedSize(); err != nil {
 		return state, err
@@ -19,6 +19,9 @@ func (l *recovering) findEnd() (logState, error) {
 	from := l.segment(state.end.base)
 	if found := l.segments[0].base; state.first < found {
 		l.noteDamage(l.segment(state.first), state.first, found)
+	}
+	if rewinding {
+		return state, l.endWith(slices.Index(l.segments, from), state.end.size)
 	}
 	for i := slices.Index(l.segments, from); i < len(l.segments); i++ {
 		seg := l.segments[i]
@@ -63,15 +66,6 @@ func (l *recovering) restoreVouchedSize() error {
 		l.noteDamage(seg, w.offset, l.vouched.next)
 	}
 	return l.resize(seg, l.vouched.size)
-}
-
-func (l *recovering) resize(seg *segment, size int64) error {
-	if err := l.prepare(seg); err != nil {
-		return err
-	}
-	err := l.change(seg, func(f disk.File) error { return f.Truncate(size) })
-	seg.size.Store(size)
-	return err
 }
 
 // walk moves state past what segment i holds of the log.
@@ -134,9 +128,7 @@ func (l *recovering) walkUnsynced(seg *segment, w *walker, state *logState) erro
 	if start == w.at {
 		return nil
 	}
-	if err := l.prepare(seg); err != nil {
-		return err
-	}
+	l.doubtFolders()
 	buf := make([]byte, min(w.at-start, usualChunk))
 	for at := start; at < w.at; at += int64(len(buf)) {
 		if err := l.writeAt(seg, buf[:copy(buf, w.data[at:w.at])], at); err != nil {
@@ -165,22 +157,22 @@ func (l *recovering) cut(i int, at int64, next uint64) error {
 			return err
 		}
 	}
-	kept := l.segments[i]
-	if at == 0 && kept.base != next {
+	if at == 0 && l.segments[i].base != next {
 		i--
-	} else if err := l.resize(kept, at); err != nil {
-		return err
+		at = l.segments[i].size.Load()
 	}
-	closeSegments(l.segments[i+1:])
-	l.segments = l.segments[:i+1]
-	l.mu.Lock()
-	l.dirty.folder = true
-	l.mu.Unlock()
-	last := l.segments[i].base
-	if err := l.removeFiles(func(base uint64, _ string) bool { return base > last }); err != nil {
+	if err := l.endWith(i, at); err != nil {
 		return err
 	}
 	return l.forgetOldCuts()
+}
+
+// endWith drops all that follows a position in segment i.
+func (l *recovering) endWith(i int, at int64) error {
+	closeSegments(l.segments[i+1:])
+	l.segments = l.segments[:i+1]
+	l.segments[i].size.Store(at)
+	return l.endFilesWith(l.segments[i])
 }
 
 const (

@@ -35,7 +35,7 @@ func (r *rig) cuts() (cuts [][]byte) {
 // expectFindings checks the offsets that Check gives as damaged, and how many harmless things it finds.
 func (r *rig) expectFindings(harmless int, damage ...span) {
 	r.t.Helper()
-	report := must(Check(r.disk, nil))
+	report := must(checkStore(r.disk, nil))
 	var found []span
 	for _, f := range report.Findings {
 		if f.Damage {
@@ -211,7 +211,7 @@ func TestDamagedJournal(t *testing.T) {
 				check(t, errors.Join(r.restIfIdle(), r.restIfIdle()))
 				r.disk = r.disk.Kill()
 				r.flip("journal.0", frameHeader+int64(frame)*frameSize+at)
-				if f := must(Check(r.disk, nil)).Findings; len(f) != 1 || !f[0].Damage || f[0].At != frameHeader+int64(frame)*frameSize || f[0].Size != frameSize {
+				if f := must(checkStore(r.disk, nil)).Findings; len(f) != 1 || !f[0].Damage || f[0].At != frameHeader+int64(frame)*frameSize || f[0].Size != frameSize {
 					t.Fatalf("frame %d, byte %d: Check found %v", frame, at, f)
 				}
 				if segmentLost {
@@ -275,7 +275,7 @@ func TestRefusedFolders(t *testing.T) {
 		}
 		r.disk.SetHook(forbidChanges(t))
 		_, openErr := open(r.disk, r.options)
-		_, checkErr := Check(r.disk, nil)
+		_, checkErr := checkStore(r.disk, nil)
 		for _, err := range []error{openErr, checkErr} {
 			if !strings.Contains(fmt.Sprint(err), want) {
 				t.Errorf("with %q got %v, want %q", identity, err, want)
@@ -335,10 +335,9 @@ func TestFailedSyncIsNeverAcknowledged(t *testing.T) {
 
 			// The page cache has the batch and the disk does not, so keeping it means writing it again.
 			check(t, r.attend(false))
-			r.begin()
-			r.fill(orders, 1)
+			r.expect(orders, span{0, 3})
 			r.start(r.disk.PowerCut())
-			r.expect(orders, span{0, 4})
+			r.expect(orders, span{0, 3})
 			if len(outcomes) != 1 || !errors.Is(outcomes[0], protocol.Storage) || !protocol.AsError(outcomes[0], "").MaybeStored {
 				t.Fatalf("the publisher heard %v", outcomes)
 			}
@@ -346,28 +345,49 @@ func TestFailedSyncIsNeverAcknowledged(t *testing.T) {
 	}
 }
 
+// killAt kills the process as it is about to make a call for the nth time.
+func killAt(fsys *disktest.FS, call disktest.Op, n int) {
+	fsys.SetHook(func(op disktest.Op) error {
+		if op == call && countDown(&n) {
+			fsys.Kill()
+		}
+		return nil
+	})
+}
+
 func TestCutThatWasNotSyncedStaysCut(t *testing.T) {
 	for seed := range uint64(20) {
 		r := newRig(t, Options{})
 		r.start(disktest.New(seed))
-		r.fill(orders, 12)
-		r.disk.SetHook(func(op disktest.Op) error {
-			if op.Kind == disktest.Sync && op.Path == r.segmentPath(0) && len(must(listSegments(r.disk, r.Log(orders).Dir()))) == 1 {
-				r.disk.Kill()
-			}
-			return nil
-		})
-		if r.Rewind(map[*Log]uint64{r.Log(orders): 5}) == nil {
-			t.Fatal("the kill missed the rewind")
+		r.fill(orders, 5)
+		check(t, r.Close())
+		check(t, disk.WriteFile(r.disk, r.segmentPath(7), stamped(7, []byte("never acknowledged"))))
+		killAt(r.disk, disktest.Op{Kind: disktest.Sync, Path: r.segmentPath(0)}, 1)
+		if _, err := open(r.disk, r.options); err == nil {
+			t.Fatal("the kill missed the cut")
 		}
 		r.start(r.disk.Kill())
-		r.policy.SegmentSize = 12 * batchSize
 		r.fill(orders, 8)
 		r.start(r.disk.PowerCut())
 		r.expect(orders, span{0, 13})
-		if files := must(listSegments(r.disk, r.Log(orders).Dir())); len(files) != 2 {
-			t.Fatalf("seed %d: the segments are %v", seed, files)
+	}
+}
+
+func TestCheckpointIsDurableBeforeRecoveryActsOnIt(t *testing.T) {
+	for seed := range uint64(20) {
+		r := newRig(t, Options{})
+		r.start(disktest.New(seed))
+		r.fill(orders, 5)
+		check(t, r.Checkpoint())
+		killAt(r.disk, disktest.Op{Kind: disktest.SyncDir, Path: "."}, 1)
+		dropErr := r.DropTopic(orders.Topic)
+		r.disk = r.disk.Kill()
+		killAt(r.disk, disktest.Op{Kind: disktest.Create, Path: checkpointName + disk.TemporarySuffix}, 1)
+		if _, err := open(r.disk, r.options); err == nil || dropErr == nil {
+			t.Fatal("a kill missed")
 		}
+		r.start(r.disk.Kill().PowerCut())
+		r.expect(orders, span{})
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/imagomq/imago/engine/disk"
 	"github.com/imagomq/imago/protocol"
 )
 
@@ -23,7 +22,8 @@ func (l *Log) Commit(next uint64) {
 
 // Rewind makes each log end at the offset given, for a replica that differs from its master. An
 // offset inside a batch or damage ends the log before that. One past the end leaves the log empty, to
-// go on from there. Nothing may be appended meanwhile.
+// go on from there. Nothing may be appended meanwhile. After an error or a crash, all of the logs are
+// rewound or none is.
 func (s *Store) Rewind(ends map[*Log]uint64) error {
 	s.checkpointMu.Lock()
 	defer s.checkpointMu.Unlock()
@@ -45,15 +45,8 @@ func (s *Store) Rewind(ends map[*Log]uint64) error {
 	if len(moved) == 0 {
 		return nil
 	}
-	if err := s.unsettle(); err != nil {
-		return s.fail(err)
-	}
-	// The checkpoint goes first: a file shorter than it says is damage, and a longer one only a tail.
-	begun, err := s.beginCheckpoint()
-	if err != nil {
-		return err
-	}
-	if err := s.finishCheckpoint(begun); err != nil {
+	// From this checkpoint on, recovery finishes the cuts.
+	if err := s.checkpointAtRest(true); err != nil {
 		return err
 	}
 	for _, l := range moved {
@@ -61,10 +54,19 @@ func (s *Store) Rewind(ends map[*Log]uint64) error {
 			return s.fail(err)
 		}
 	}
-	if err := s.settle(moved); err != nil {
-		return s.fail(err)
+	// This one syncs them, and lets the logs grow again.
+	return s.checkpointAtRest(false)
+}
+
+// checkpointAtRest makes a checkpoint with nothing written meanwhile. The caller holds checkpointMu
+// and flushMu.
+func (s *Store) checkpointAtRest(rewinding bool) error {
+	begun, err := s.beginCheckpoint()
+	if err != nil {
+		return err
 	}
-	return nil
+	begun.rewinding = rewinding
+	return s.finishCheckpoint(begun)
 }
 
 // moveEnd moves the log's end in memory.
@@ -111,18 +113,19 @@ func (l *Log) moveEnd(end uint64) error {
 func (l *Log) dropBeyondEnd() error {
 	l.mu.Lock()
 	last := l.active()
-	l.dirty.folder, l.dirty.parents = true, true
 	l.mu.Unlock()
-	if err := l.makeFolders(); err != nil {
-		return err
-	}
+	return l.endFilesWith(last)
+}
+
+// endFilesWith cuts a segment's file to the segment's size, and removes those after it.
+func (l *Log) endFilesWith(last *segment) error {
 	err := l.removeFiles(func(base uint64, suffix string) bool {
-		return base > last.base || base == last.base && suffix != segmentSuffix
+		return base > last.base || base == last.base && suffix != segmentSuffix && suffix != indexSuffix // which is only a hint
 	})
 	if err != nil {
 		return err
 	}
-	return l.change(last, func(f disk.File) error { return f.Truncate(last.size.Load()) })
+	return l.resize(last, last.size.Load())
 }
 
 // Repair writes another broker's copy of a batch over the damage where that batch belongs. A damaged

@@ -37,7 +37,6 @@ func (m *model) beginRewind(end, first uint64) {
 		}
 	}
 	m.rewinding, m.rewritten = &end, true
-	m.synced, m.written = min(m.synced, end), min(m.written, end)
 }
 
 // endAt takes the log's word for where it ends. What it has lost is gone for good, and what it has
@@ -80,18 +79,17 @@ func (s *sim) reconcile() {
 		l := s.log(m)
 		b := l.Bounds()
 		s.logf("  %v has %+v", m.id, b)
-		jumped := m.rewinding != nil && b.First == *m.rewinding && b.Next == b.First
 		switch {
-		case jumped:
+		case m.rewinding != nil && b.Next == *m.rewinding:
+			if b.First == b.Next {
+				m.trimmed = b.First
+			}
 		case b.Next < max(m.synced, m.written):
 			s.failf("%v ends at %d, having promised %d synced and %d written", m.id, b.Next, m.synced, m.written)
 		case b.Next > m.next:
 			s.failf("%v ends at %d, and was given only %d", m.id, b.Next, m.next)
 		case b.Next < m.next:
 			s.event("lost unacknowledged")
-		}
-		if jumped {
-			m.trimmed = b.First
 		}
 		s.compare(m, l)
 		m.endAt(b)
@@ -131,7 +129,7 @@ func (s *sim) checkFolder(fsys disk.FS) {
 	if _, err := readIdentity(fsys); isMissing(err) && s.epoch == 0 {
 		return // the first start did not get so far
 	}
-	if report, err := Check(fsys, nil); err != nil || report.Damaged() {
+	if report, err := checkStore(fsys, nil); err != nil || report.Damaged() {
 		s.failf("Check found damage: %v %v", report.Findings, err)
 	}
 }

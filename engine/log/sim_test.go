@@ -267,10 +267,11 @@ func (s *sim) revive() {
 		}
 		healthy := s.fault == fault{power: s.fault.power, errorOn: s.fault.errorOn}
 		err := s.recoverOnce()
+		if err == nil && !s.crashed {
+			break
+		}
 		if s.crashed {
 			s.event("crash in recovery")
-		} else if err == nil {
-			break
 		} else if healthy {
 			s.failf("recovery failed on a healthy disk: %v", err)
 		}

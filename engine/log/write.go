@@ -90,6 +90,21 @@ func (l *Log) writeAt(seg *segment, data []byte, at int64) error {
 	})
 }
 
+func (l *Log) resize(seg *segment, size int64) error {
+	l.doubtFolders()
+	err := l.change(seg, func(f disk.File) error { return f.Truncate(size) })
+	seg.size.Store(size)
+	return err
+}
+
+// doubtFolders has the log's folders synced with its files: after a kill they may be there and yet
+// not be durable.
+func (l *Log) doubtFolders() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.dirty.folder, l.dirty.parents = true, true
+}
+
 // change alters a segment's file, and notes that it needs a sync.
 func (l *Log) change(seg *segment, alter func(disk.File) error) error {
 	err := l.withFile(seg, alter)
