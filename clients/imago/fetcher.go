@@ -105,7 +105,7 @@ func (f *fetcher) updateRoute(ctx context.Context) error {
 // choose returns the broker to ask, and how long it may wait for a message.
 func (f *fetcher) choose() (addr string, wait time.Duration, err error) {
 	addr, err = f.route.master(f.partition)
-	if !f.config.Drain {
+	if !f.config.Drain && f.route.ID == f.topicID {
 		wait = longPoll
 	}
 	switch standIn := f.route.replica(f.partition); {
