@@ -28,7 +28,7 @@ type placement struct {
 	route *route
 
 	// keys is the map by which the queued batches were hashed. While respreading, it lags the
-	// route, and messages with keys wait, lest they overtake those placed by the old map.
+	// route, and messages with keys wait, so that the batches placed by the old map run out.
 	keys        *protocol.Topic
 	respreading bool
 	hashed      int      // batches in lanes that have messages placed byHash
@@ -51,7 +51,7 @@ func (p *Producer) adopt(r *route) {
 }
 
 func (p *Producer) keysChanged() bool {
-	return p.keys.ID != p.route.ID || p.keys.KeyVersion < p.route.KeyVersion
+	return p.keys.ID != p.route.ID || p.keys.KeyVersion != p.route.KeyVersion
 }
 
 // place chooses a message's lane.
