@@ -2,6 +2,7 @@ package cli
 
 import (
 	"crypto/ed25519"
+	"crypto/rand"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
@@ -20,7 +21,7 @@ import (
 func selfSigned(t *testing.T) (path string) {
 	public, private, _ := ed25519.GenerateKey(nil)
 	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
-	certificate, certificateErr := x509.CreateCertificate(nil, template, template, public, private)
+	certificate, certificateErr := x509.CreateCertificate(rand.Reader, template, template, public, private)
 	key, keyErr := x509.MarshalPKCS8PrivateKey(private)
 	text := append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}),
 		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...)
@@ -41,8 +42,6 @@ func TestTLS(t *testing.T) {
 	for flag, want := range map[string]string{"--tls": "--tls-ca", "--tls=false": "TLS"} {
 		if complaint, err := broker.Command("stats", flag).CombinedOutput(); err == nil || !strings.Contains(string(complaint), want) {
 			t.Errorf("with %s: %v: %s", flag, err, complaint)
-		} else {
-			t.Log(string(complaint))
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -43,7 +44,7 @@ func (f *fixture) command(tool string, args ...string) *exec.Cmd {
 		path = process.Binary(f)
 	}
 	cmd := exec.CommandContext(ctx, path, args...)
-	cmd.Env = append(f.broker.Command().Env, f.env...)
+	cmd.Env = slices.Concat(f.broker.Command().Env, f.env)
 	return cmd
 }
 
