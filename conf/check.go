@@ -79,6 +79,9 @@ func (c Config) checkAddresses(m *mistakes) {
 	if c.HTTP != Off {
 		listener("http", c.HTTP)
 	}
+	for _, name := range c.HTTPHosts {
+		m.require(hostName.MatchString(name) && !strings.Contains(name, ":"), "http_hosts: list bare host names, with no scheme, port or *")
+	}
 	if c.Advertise != "" {
 		host, ok := m.address("advertise", c.Advertise)
 		m.require(!ok || !isEveryAddress(host) && !strings.HasSuffix(c.Advertise, ":0"),

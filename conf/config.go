@@ -20,8 +20,9 @@ const (
 // Config is a broker's configuration, with every default and inherited value filled in.
 type Config struct {
 	Listen    string
-	Advertise string // "": the address listened on
-	HTTP      string // an address, or Off
+	Advertise string   // "": the address listened on
+	HTTP      string   // an address, or Off
+	HTTPHosts []string // further names under which HTTP answers
 	Data      string
 	Sync      Sync
 	Limits    Limits

@@ -18,6 +18,7 @@ func (c *Config) keys(cluster *Cluster) keys {
 		"listen":                 text(&c.Listen),
 		"advertise":              text(&c.Advertise),
 		"http":                   parsed(&c.HTTP, parseAddressOrOff),
+		"http_hosts":             list(&c.HTTPHosts),
 		"data":                   text(&c.Data),
 		"log_level":              parsed(&c.LogLevel, parseLogLevel),
 		"allow_anonymous":        parsed(&c.AllowAnonymous, parseBool),

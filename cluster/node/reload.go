@@ -71,6 +71,7 @@ func keepFixed(now conf.Config, next *conf.Config) []string {
 	keep("listen", next.Listen != now.Listen, func() { next.Listen = now.Listen })
 	keep("advertise", next.Advertise != now.Advertise, func() { next.Advertise = now.Advertise })
 	keep("http", next.HTTP != now.HTTP, func() { next.HTTP = now.HTTP })
+	keep("http_hosts", !slices.Equal(next.HTTPHosts, now.HTTPHosts), func() { next.HTTPHosts = now.HTTPHosts })
 	keep("data", next.Data != now.Data, func() { next.Data = now.Data })
 	keep("log_level", next.LogLevel != now.LogLevel, func() { next.LogLevel = now.LogLevel })
 	keep("tls", (next.TLS.Cert == "") != (now.TLS.Cert == ""), func() { next.TLS = now.TLS })
