@@ -54,7 +54,7 @@ func (s *Store) Backup(ctx context.Context, emit func(path string, size int64, c
 	if err := b.emitBytes(checkpointName, disk.Seal(c.encode())); err != nil {
 		return err
 	}
-	return b.emitBytes(identityName, identity{Format: Format}.encode())
+	return b.emitBytes(IdentityName, identity{Format: Format}.encode())
 }
 
 type backup struct {
@@ -117,9 +117,9 @@ func (b *backup) copyTopic(topic protocol.TopicID, c *checkpoint) error {
 	}
 	// The topic's own record must not be older than the instant, or it could lack a partition.
 	dir := TopicDir(topic)
-	found, err := b.copyFile(path.Join(dir, topicName), wholeFile)
+	found, err := b.copyFile(path.Join(dir, TopicName), wholeFile)
 	if err == nil && !found {
-		_, err = b.copyFile(path.Join(dir, deletedName), wholeFile)
+		_, err = b.copyFile(path.Join(dir, DeletedName), wholeFile)
 	}
 	switch {
 	case err != nil:

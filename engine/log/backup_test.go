@@ -44,7 +44,7 @@ func TestBackupIsOfOneInstant(t *testing.T) {
 	r.fill(orders, 35)
 	r.fill(groups, 3)
 	r.Log(orders).Trim(12)
-	dir, record := r.Log(orders).Dir(), path.Join(TopicDir(orders.Topic), topicName)
+	dir, record := r.Log(orders).Dir(), path.Join(TopicDir(orders.Topic), TopicName)
 	for _, name := range []string{record, record + ".tmp", dir + "/dedupe", dir + "/cut-1-1", r.Log(orders).SegmentPath(20, indexSuffix)} {
 		check(t, disk.WriteFile(r.disk, name, disk.Seal(nil)))
 	}
@@ -56,7 +56,7 @@ func TestBackupIsOfOneInstant(t *testing.T) {
 	check(t, err)
 	want := []string{
 		dir + "/dedupe", r.segmentPath(10), r.segmentPath(20), r.segmentPath(30),
-		r.Log(groups).SegmentPath(0, segmentSuffix), record, checkpointName, identityName,
+		r.Log(groups).SegmentPath(0, segmentSuffix), record, checkpointName, IdentityName,
 	}
 	if !slices.Equal(names, want) {
 		t.Errorf("the backup has %q, want %q", names, want)

@@ -68,7 +68,7 @@ func Check(fsys disk.FS, progress func(done, total int64)) (Report, error) {
 	topics, err := ListTopics(fsys)
 	for _, topic := range topics {
 		if problem := checkTopicRecord(fsys, TopicDir(topic)); problem != "" {
-			report.Findings = append(report.Findings, Finding{Damage: true, File: path.Join(TopicDir(topic), topicName),
+			report.Findings = append(report.Findings, Finding{Damage: true, File: path.Join(TopicDir(topic), TopicName),
 				Problem: problem + "; the broker does not start until it is restored from a backup"})
 		}
 	}
@@ -76,13 +76,13 @@ func Check(fsys disk.FS, progress func(done, total int64)) (Report, error) {
 }
 
 func checkTopicRecord(fsys disk.FS, dir string) (problem string) {
-	_, err := disk.ReadSealed(fsys, path.Join(dir, topicName))
+	_, err := disk.ReadSealed(fsys, path.Join(dir, TopicName))
 	if isMissing(err) {
 		var entries []disk.Entry
 		entries, err = listIfPresent(fsys, dir)
 		hasLogs := slices.ContainsFunc(entries, func(e disk.Entry) bool { return e.IsDir })
 		// A running broker may be creating or deleting the topic.
-		if hasLogs && !slices.ContainsFunc(entries, func(e disk.Entry) bool { return e.Name == deletedName || e.Name == topicName }) {
+		if hasLogs && !slices.ContainsFunc(entries, func(e disk.Entry) bool { return e.Name == DeletedName || e.Name == TopicName }) {
 			return "the topic's record is missing"
 		}
 	}
@@ -99,7 +99,7 @@ func checkStore(fsys disk.FS, progress func(done, total int64)) (Report, error) 
 	c := &checker{fs: fsys, progress: progress, report: Report{Findings: []Finding{}}}
 	id, err := readIdentity(fsys)
 	if isMissing(err) {
-		err = fmt.Errorf("there is no %s, so this is not a data folder, or is an unfinished backup", identityName)
+		err = fmt.Errorf("there is no %s, so this is not a data folder, or is an unfinished backup", IdentityName)
 	}
 	if err != nil {
 		return c.report, err

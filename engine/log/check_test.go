@@ -20,7 +20,7 @@ func TestCheckSaysExactlyWhatIsWrongAndChangesNothing(t *testing.T) {
 	check(t, r.writer.Append(r.Log(orders), miscounted))
 	r.Log(orders).Trim(2)
 	check(t, r.Close())
-	check(t, disk.WriteFile(r.disk, path.Join(TopicDir(orders.Topic), topicName), []byte("no checksum")))
+	check(t, disk.WriteFile(r.disk, path.Join(TopicDir(orders.Topic), TopicName), []byte("no checksum")))
 	check(t, disk.WriteFile(r.disk, r.Log(orders).SegmentPath(10, indexSuffix), nil))
 	r.flip(r.segmentPath(0), 90)
 	r.flip(r.segmentPath(0), 490)
@@ -58,7 +58,7 @@ func TestCheckSaysExactlyWhatIsWrongAndChangesNothing(t *testing.T) {
 }
 
 func TestCheckWantsARecordOfEachTopicThatHasLogs(t *testing.T) {
-	for record, damaged := range map[string]bool{topicName: false, deletedName: false, "other": true} {
+	for record, damaged := range map[string]bool{TopicName: false, DeletedName: false, "other": true} {
 		r := newRig(t, Options{})
 		r.fill(orders, 1)
 		check(t, disk.MkdirAll(r.disk, TopicDir(2)))

@@ -31,12 +31,13 @@ import (
 //	    cut-<time>-<offset>        bytes that recovery cut off
 //	archive/<topic id>/<log>/      expired segments that were to be kept
 const (
-	identityName   = "imago.json"
+	IdentityName = "imago.json"
+	TopicName    = "topic"
+	DeletedName  = "deleted"
+
 	checkpointName = "checkpoint"
 	unsettledName  = "unsettled"
 	topicsDir      = "topics"
-	deletedName    = "deleted"
-	topicName      = "topic"
 	archiveDir     = "archive"
 	segmentSuffix  = ".log"
 	indexSuffix    = ".index"
@@ -192,15 +193,15 @@ func (id identity) salt() uint64 { return uint64(protocol.Checksum([]byte(id.Sto
 
 func readIdentity(fsys disk.FS) (identity, error) {
 	var id identity
-	data, err := disk.ReadFile(fsys, identityName)
+	data, err := disk.ReadFile(fsys, IdentityName)
 	if err != nil {
 		return id, err
 	}
 	if err := json.Unmarshal(data, &id); err != nil || id.Format < 1 {
-		return id, fmt.Errorf("%s does not give the folder's format; restore it from a backup", identityName)
+		return id, fmt.Errorf("%s does not give the folder's format; restore it from a backup", IdentityName)
 	}
 	if id.Format > Format {
-		return id, fmt.Errorf("%s says format %d, and this imago reads up to format %d; run a newer imago", identityName, id.Format, Format)
+		return id, fmt.Errorf("%s says format %d, and this imago reads up to format %d; run a newer imago", IdentityName, id.Format, Format)
 	}
 	return id, nil
 }
@@ -211,14 +212,14 @@ func establishIdentity(fsys disk.FS) (identity, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		topics, listErr := ListTopics(fsys)
 		if err = listErr; len(topics) > 0 {
-			err = fmt.Errorf("the folder has topics but no %s; restore that file from a backup", identityName)
+			err = fmt.Errorf("the folder has topics but no %s; restore that file from a backup", IdentityName)
 		}
 	}
 	if err != nil || id.StorageID != "" {
 		return id, err
 	}
 	id = identity{Format: Format, StorageID: strings.ToLower(rand.Text())}
-	return id, disk.WriteFile(fsys, identityName, id.encode())
+	return id, disk.WriteFile(fsys, IdentityName, id.encode())
 }
 
 func (id identity) encode() []byte {

@@ -270,8 +270,8 @@ func TestRefusedFolders(t *testing.T) {
 		r := newRig(t, Options{})
 		r.fill(orders, 1)
 		check(t, r.Close())
-		if check(t, r.disk.Remove(identityName)); identity != "" {
-			check(t, disk.WriteFile(r.disk, identityName, []byte(identity)))
+		if check(t, r.disk.Remove(IdentityName)); identity != "" {
+			check(t, disk.WriteFile(r.disk, IdentityName, []byte(identity)))
 		}
 		r.disk.SetHook(forbidChanges(t))
 		_, openErr := open(r.disk, r.options)
