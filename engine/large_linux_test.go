@@ -1,11 +1,9 @@
 package engine_test
 
 import (
-	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"net"
 	"os"
@@ -81,18 +79,24 @@ func echoByText(t *testing.T, addr string, payload []byte) ([]byte, error) {
 		return nil, err
 	}
 	defer conn.Close()
-	requests := io.MultiReader(strings.NewReader(fmt.Sprintf("PUB large %d\r\n", len(payload))), bytes.NewReader(payload), strings.NewReader("\r\nGET large 0 0\r\nQUIT\r\n"))
-	if _, err := io.Copy(conn, requests); err != nil {
-		return nil, err
-	}
-	for replies := protocol.NewReplyReader(bufio.NewReader(conn)); ; {
-		switch f, err := replies.Next(); {
-		case err != nil:
+	replies := protocol.NewReplyReader(conn)
+	ask := func(last *protocol.Verb, request ...[]byte) ([]byte, error) {
+		if _, err := (*net.Buffers)(&request).WriteTo(conn); err != nil {
 			return nil, err
-		case f.Err != nil:
-			return nil, f.Err
-		case f.Verb == protocol.Msg:
-			return f.Payload, nil
+		}
+		for {
+			switch f, err := replies.Next(); {
+			case err != nil:
+				return nil, err
+			case f.Err != nil:
+				return nil, f.Err
+			case f.Verb == last:
+				return f.Payload, nil
+			}
 		}
 	}
+	if _, err := ask(protocol.OK, fmt.Appendf(nil, "PUB large %d\n", len(payload)), payload, []byte("\n")); err != nil {
+		return nil, err
+	}
+	return ask(protocol.Msg, []byte("GET large 0 0\nQUIT\n"))
 }

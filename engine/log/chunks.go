@@ -11,11 +11,13 @@ import (
 type chunks struct {
 	list []*[]byte
 	size int
+	huge bool // one of them is over hugeBatch
 }
 
 const (
 	smallestChunk = 1 << 10
 	usualChunk    = 1 << 20
+	hugeBatch     = 16 << 20
 )
 
 // chunkPools[n] holds buffers of 1<<n bytes.
@@ -25,7 +27,7 @@ func (c *chunks) add(b protocol.Batch) {
 	c.size += len(b)
 	if len(b) > protocol.MaxReused {
 		kept := []byte(b[:len(b):len(b)])
-		c.list = append(c.list, &kept)
+		c.list, c.huge = append(c.list, &kept), c.huge || len(b) > hugeBatch
 		return
 	}
 	if n := len(c.list); n == 0 || cap(*c.list[n-1])-len(*c.list[n-1]) < len(b) {
@@ -52,5 +54,5 @@ func (c *chunks) reset() {
 		}
 	}
 	clear(c.list)
-	c.list, c.size = c.list[:0], 0
+	*c = chunks{list: c.list[:0]}
 }

@@ -2,6 +2,7 @@ package log
 
 import (
 	"context"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -13,11 +14,12 @@ import (
 // flusher is the state of group commit. A round writes all that is pending and then syncs it; while
 // it does, the next round gathers.
 type flusher struct {
-	journal *disk.Journal
-	batches chunks // of the log being written
-	round   []*Log
-	direct  []*Log
-	ready   []Waiter
+	journal   *disk.Journal
+	batches   chunks // of the log being written
+	wroteHuge bool   // in this round
+	round     []*Log
+	direct    []*Log
+	ready     []Waiter
 
 	// Written since the last sync. Only SyncPolicy.Batch carries these from round to round.
 	unsynced         []*Log
@@ -117,6 +119,11 @@ func (s *Store) writeRound() error {
 			return err
 		}
 	}
+	if f.wroteHuge {
+		// The collector would keep the batch's dead copies until its first reader had made more.
+		f.wroteHuge = false
+		debug.FreeOSMemory()
+	}
 	s.progress.Raise()
 	if observer := s.observer.Load(); observer != nil {
 		(*observer).Written(f.round)
@@ -146,6 +153,7 @@ func (s *Store) writeLog(l *Log) error {
 		l.flush.unsynced = true
 		f.unsynced = append(f.unsynced, l)
 	}
+	f.wroteHuge = f.wroteHuge || f.batches.huge
 	f.unsyncedMessages += count
 	f.unsyncedBytes += int64(size)
 	// A journal record vouches for all before it, so none may follow unsynced direct bytes.
