@@ -39,6 +39,7 @@ func init() {
 		protocol.Quit:    {do: quit, inOrder: true},
 		protocol.Connect: {do: connect},
 		protocol.Reload:  {do: reload},
+		protocol.Backup:  {do: backup},
 	}
 	maps.Copy(handlers, groupHandlers())
 }

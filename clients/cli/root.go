@@ -19,6 +19,9 @@ func commands() []*cobra.Command {
 		findCommand(),
 		topicCommand(),
 		statsCommand(),
+		checkCommand(),
+		backupCommand(),
+		archiveCommand(),
 		versionCommand(),
 		completionCommand(),
 	}
