@@ -40,13 +40,18 @@ func (t *Topic) Traffic() Traffic {
 	return Traffic{c.messagesIn.Load(), c.bytesIn.Load(), c.messagesOut.Load(), c.bytesOut.Load()}
 }
 
-// Report describes the topic, and those of its partitions that are on this broker.
-func (t *Topic) Report() protocol.TopicReport {
+// Describe is Report without what any broker holds.
+func (t *Topic) Describe() protocol.TopicReport {
 	definition := t.Definition()
-	report := protocol.TopicReport{
+	return protocol.TopicReport{
 		Name: t.Name, ID: t.ID, Settings: definition.Settings,
 		PartitionCount: len(definition.Shards), KeyedCount: len(definition.Keyed),
 	}
+}
+
+// Report describes the topic, and those of its partitions that are on this broker.
+func (t *Topic) Report() protocol.TopicReport {
+	report := t.Describe()
 	term, _ := t.broker.Term()
 	for _, p := range t.Local() {
 		part := p.Report()

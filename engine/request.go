@@ -62,7 +62,13 @@ func (r *Request) Send(parts ...[]byte) {
 
 // SendRow adds a ROW to the reply.
 func SendRow[T any](r *Request, row T) error {
-	if r.Out = protocol.AppendJSON(r.Out, r.Tag, protocol.Row, row); len(r.Out) < sendSize {
+	r.Out = protocol.AppendJSON(r.Out, r.Tag, protocol.Row, row)
+	return r.Pace()
+}
+
+// Pace sends what has gathered in Out if that is much, at the pace at which the client reads.
+func (r *Request) Pace() error {
+	if len(r.Out) < sendSize {
 		return nil
 	}
 	r.Session.reading.Lock()

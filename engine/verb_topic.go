@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/imagomq/imago/protocol"
 )
@@ -50,19 +51,22 @@ func topicDelete(ctx context.Context, r *Request) error {
 }
 
 func topicList(_ context.Context, r *Request) error {
-	user, count := r.Session.User(), uint64(0)
-	for _, t := range r.broker.Topics() {
-		if user.May(protocol.RightAny, t.Name) {
-			report := t.Report()
-			report.Partitions = nil
-			if err := SendRow(r, report); err != nil {
-				return err
-			}
-			count++
+	topics := r.Session.VisibleTopics()
+	for _, t := range topics {
+		report := t.Report()
+		report.Partitions = nil
+		if err := SendRow(r, report); err != nil {
+			return err
 		}
 	}
-	r.OK = r.OK.Uint("count", count)
+	r.OK = r.OK.Uint("count", uint64(len(topics)))
 	return nil
+}
+
+// VisibleTopics returns those on which the user has any right, by name.
+func (s *Session) VisibleTopics() []*Topic {
+	user := s.User()
+	return slices.DeleteFunc(s.broker.Topics(), func(t *Topic) bool { return !user.May(protocol.RightAny, t.Name) })
 }
 
 func topicInfo(_ context.Context, r *Request) error {

@@ -27,12 +27,15 @@ type Option struct{ Name, Value []byte }
 // Option returns the value of the option with this name, in any letter case.
 func (f *Frame) Option(name string) (value []byte, ok bool) {
 	for i := range f.Options {
-		if equalFold(f.Options[i].Name, name) {
+		if f.Options[i].Is(name) {
 			return f.Options[i].Value, true
 		}
 	}
 	return nil, false
 }
+
+// Is reports whether the option has this name, in any letter case.
+func (o Option) Is(name string) bool { return equalFold(o.Name, name) }
 
 // Header returns the name of the header that the option sets, if it is an h.<name> option.
 func (o Option) Header() (name []byte, ok bool) {

@@ -29,6 +29,7 @@ type TopicReport struct {
 	Bytes          int64             `json:"bytes"`
 	Delayed        uint64            `json:"delayed"` // messages that are not yet due
 	Partitions     []PartitionReport `json:"partitions,omitempty"`
+	Unreachable    []string          `json:"unreachable,omitempty"` // shards that did not answer, and so are not counted
 }
 
 // PartitionReport describes a partition.

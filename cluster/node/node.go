@@ -13,6 +13,7 @@ import (
 	"net"
 	"sync"
 
+	"github.com/imagomq/imago/cluster"
 	"github.com/imagomq/imago/conf"
 	"github.com/imagomq/imago/engine"
 	"github.com/imagomq/imago/engine/disk"
@@ -36,6 +37,7 @@ type Node struct {
 	logger   *slog.Logger
 	listener net.Listener
 	broker   *engine.Broker
+	cluster  *cluster.Cluster // nil for a standalone broker
 	server   *server.Server
 	tls      *certificates // nil without TLS
 	web      *web
@@ -54,7 +56,7 @@ func Start(ctx context.Context, config conf.Config, options Options) (*Node, err
 	options.Version = cmp.Or(options.Version, "devel")
 	n := &Node{options: options, config: config, logger: cmp.Or(options.Logger, slog.New(slog.DiscardHandler))}
 	n.web = newWeb(n)
-	for _, step := range []func(context.Context) error{n.loadTLS, n.listen, n.openBroker, n.createTopics, n.serve, n.web.start} {
+	for _, step := range []func(context.Context) error{n.loadTLS, n.listen, n.openBroker, n.createTopics, n.serve, n.startMember, n.web.start} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, n.Shutdown(context.WithoutCancel(ctx)))
 		}
@@ -94,10 +96,7 @@ func (n *Node) listen(ctx context.Context) (err error) {
 	return nil
 }
 
-func (n *Node) openBroker(context.Context) (err error) {
-	if n.config.Cluster != nil {
-		return errors.New("this build has no cluster; remove that section of the configuration")
-	}
+func (n *Node) openBroker(ctx context.Context) (err error) {
 	fsys := n.options.FS
 	if fsys == nil {
 		if fsys, err = disk.OpenOS(n.config.Data); err != nil {
@@ -109,16 +108,30 @@ func (n *Node) openBroker(context.Context) (err error) {
 		options.Reload = n.Reload
 	}
 	n.web.instrument(&options)
-	if n.broker, err = engine.Open(fsys, options, engineSettings(n.config)); err != nil {
-		return fmt.Errorf("the data folder %s: %w", n.config.Data, err)
+	if n.config.Cluster != nil {
+		err = n.openMember(ctx, fsys, options)
+	} else if err = cluster.CheckStandalone(fsys); err == nil {
+		err = n.openEngine(fsys, options)
 	}
-	n.onShutdown(func(context.Context) error { return n.broker.Close() })
+	if err != nil {
+		return fmt.Errorf("cannot serve the data folder %s: %w", n.config.Data, err)
+	}
 	return nil
+}
+
+func (n *Node) openEngine(fsys disk.FS, options engine.Options) (err error) {
+	if n.broker, err = engine.Open(fsys, options, engineSettings(n.config)); err == nil {
+		n.onShutdown(func(context.Context) error { return n.broker.Close() })
+	}
+	return err
 }
 
 func (n *Node) greet(info *protocol.Info) { info.TLSRequired = n.tls != nil }
 
 func (n *Node) createTopics(ctx context.Context) error {
+	if n.cluster != nil {
+		return nil // see startMember
+	}
 	if err := n.checkTopics(n.config); err != nil {
 		return err
 	}

@@ -67,3 +67,8 @@ func (c *certificates) serverConfig() *tls.Config {
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return &c.current.Load().certificate, nil },
 	}
 }
+
+// clientConfig is for dialling another broker.
+func (c *certificates) clientConfig() *tls.Config {
+	return &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: c.current.Load().roots}
+}

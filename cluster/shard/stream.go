@@ -74,6 +74,17 @@ func (s *Stream[L]) Ack(log L, offset uint64) {
 	}
 }
 
+// Member is the replica.
+func (s *Stream[L]) Member() Member { return s.member }
+
+// Behind is how many messages the master has written and the replica has not acknowledged.
+func (s *Stream[L]) Behind() (messages uint64) {
+	for log, synced := range s.behind {
+		messages += s.term.logs[log].Next - synced
+	}
+	return messages
+}
+
 // Heard reports a heartbeat.
 func (s *Stream[L]) Heard() { s.heardAt = s.machine.now }
 

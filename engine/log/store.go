@@ -28,6 +28,7 @@ type Store struct {
 	failure  atomic.Pointer[protocol.Error] // set from an I/O error until recovery
 	pending  atomic.Int64                   // bytes appended and not yet written
 	syncs    atomic.Uint64
+	failures atomic.Uint64
 	damage   atomic.Uint64
 	backups  atomic.Int32  // running
 	rewinds  atomic.Uint64 // begun
@@ -129,6 +130,13 @@ func (s *Store) Log(id ID) *Log {
 	return l
 }
 
+// Find returns the log with this id, or nil if nobody has asked for it and it has no file.
+func (s *Store) Find(id ID) *Log {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.logs[id]
+}
+
 // Logs returns every log, in order of id.
 func (s *Store) Logs() []*Log {
 	s.mu.Lock()
@@ -145,11 +153,13 @@ type Stats struct {
 	Damage   uint64 // times that a read or a recovery met damage
 	DiskFree int64
 	Refusal  error // why publishes are refused, if they are
+	Failed   bool  // and not yet recovered
+	Failures uint64
 }
 
 // Stats describes the store.
 func (s *Store) Stats() Stats {
-	return Stats{*s.policy.Load(), s.syncs.Load(), s.damage.Load(), s.space.Free(), s.Admit(0)}
+	return Stats{*s.policy.Load(), s.syncs.Load(), s.damage.Load(), s.space.Free(), s.Admit(0), s.failed() != nil, s.failures.Load()}
 }
 
 var errDiskFull = protocol.DiskFull.Errorf("the disk is full; publishing resumes when retention or an operator frees space")
@@ -181,6 +191,7 @@ func (s *Store) fail(cause error) error {
 	if disk.IsFull(cause) {
 		refusal = errDiskFull
 	}
+	s.failures.Add(1)
 	if s.refuse(refusal) {
 		s.options.Logger.Error("storage failed; recovering from the disk", "error", cause)
 		nudge(s.wakeUpkeep)

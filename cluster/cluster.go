@@ -1,0 +1,110 @@
+// Package cluster makes a broker one of many. It connects the rules of cluster/shard to the records
+// of cluster/registry, to the engine, and to the other brokers.
+//
+//	folder.go, join.go     which cluster and shard a data folder belongs to, and whether it may join
+//	control.go             follows the state machine's plan, as master.go or as replica.go
+//	sender.go, stream.go   what a master sends a replica, and the format of it
+//	repair.go              mends damage from another broker's copy
+//	catalog.go, routes.go  keep topics and routes as ZooKeeper has them
+//	forward.go, relay*.go  take plain clients' requests to the right master, over peer.go
+//	commands.go            what operators ask of a cluster
+//
+// It imports protocol, the engine and its own sub-packages.
+package cluster
+
+import (
+	"context"
+	"crypto/tls"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/imagomq/imago/cluster/registry"
+	"github.com/imagomq/imago/cluster/shard"
+	"github.com/imagomq/imago/engine"
+	"github.com/imagomq/imago/engine/log"
+)
+
+// Options say which cluster a broker is in, and as what.
+type Options struct {
+	Registry registry.Options
+	BrokerID int
+	Shard    string
+	Address  string // as advertised
+
+	MinInSync    int
+	ReplicaReads int64  // a reader further behind, in bytes, is pointed at a replica; 0: never
+	Secret       string // shared by the brokers
+	// TLS, if set, gives the configuration with which to dial another broker.
+	TLS    func() *tls.Config
+	Logger *slog.Logger
+}
+
+// Cluster is a broker's place in its cluster. It implements engine.Cluster.
+type Cluster struct {
+	options  Options
+	logger   *slog.Logger
+	self     shard.Member
+	registry *registry.Registry
+	view     *registry.View
+	folder   *folder
+	broker   *engine.Broker
+	began    time.Time
+
+	routes    atomic.Pointer[routes]
+	catalog   catalog
+	repairs   repairs
+	forwarder forwarder
+	peers     sync.Map // *engine.Session -> *peerSession
+	relays    sync.Map // *engine.Session -> *relay
+
+	mu          sync.Mutex // guards the machine, and the master's accounts
+	machine     *shard.Machine[*log.Log]
+	plan        shard.Plan // as last acted on
+	master      *master    // nil unless this broker leads
+	following   atomic.Pointer[replica]
+	planChanged log.Signal
+	wakeControl chan struct{}
+
+	ctx     context.Context
+	stop    context.CancelFunc
+	running sync.WaitGroup
+}
+
+// lag is how long a replica may be silent or behind before commits go on without it.
+func (c *Cluster) lag() time.Duration { return c.options.Registry.SessionTimeout / 2 }
+
+func (c *Cluster) tick() time.Duration { return min(c.lag()/10, 50*time.Millisecond) }
+
+// patience is how long a request waits for a shard to have a master that commits. It outlasts the
+// replacement of a silent one.
+func (c *Cluster) patience() time.Duration {
+	return 2*c.options.Registry.SessionTimeout + 2*time.Second
+}
+
+// Close leaves the cluster. The broker's connections have closed, and the broker closes next.
+func (c *Cluster) Close() {
+	c.stop()
+	c.running.Wait()
+	c.registry.Close()
+}
+
+func nudge(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}
+
+// pause waits a while, and reports whether the context is still live.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+// retryAfter is the pause after so many failures in a row: quick at first, as a failover is.
+func retryAfter(failures int) time.Duration { return 2 * time.Millisecond << min(failures, 6) }

@@ -1,0 +1,222 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/imagomq/imago/protocol"
+)
+
+// link carries tagged requests to one broker, any number at once. It connects in the background, and
+// once it has failed it stays failed.
+type link struct {
+	address string
+	ctx     context.Context
+	fail    context.CancelCauseFunc
+	wake    chan struct{}
+	reached atomic.Bool // a request may have left
+
+	mu      sync.Mutex
+	out     []byte
+	lastTag uint64
+	calls   map[uint64]*call
+}
+
+// call is a request on a link. Its functions run on the link's goroutine.
+type call struct {
+	// each, if set, takes the frames before the last. Its error breaks the link.
+	each func(*protocol.Frame) error
+	// done is called once, with the +OK or with an error. A broken link's is Unavailable, and
+	// MaybeStored unless nothing was sent.
+	done func(ok *protocol.Frame, err error)
+	// standing means that frames go on after the +OK, as for SUB. Then done is called for the +OK and
+	// again for what ends them.
+	standing bool
+}
+
+// newLink links to a shard's master, for as long as it is that; or with no shard, to any broker.
+func (c *Cluster) newLink(ctx context.Context, shard, address string) *link {
+	l := &link{address: address, wake: make(chan struct{}, 1), calls: map[uint64]*call{}}
+	unwatch := func() {}
+	if shard != "" {
+		ctx, unwatch = c.whileMaster(ctx, shard, address)
+	}
+	l.ctx, l.fail = context.WithCancelCause(ctx)
+	c.running.Go(func() {
+		defer unwatch()
+		l.fail(l.run(c))
+		l.failCalls()
+	})
+	return l
+}
+
+func (l *link) run(c *Cluster) error {
+	p, err := c.dial(l.ctx, l.address)
+	if err != nil {
+		return err
+	}
+	var writer sync.WaitGroup
+	defer writer.Wait()
+	context.AfterFunc(l.ctx, p.close)
+	l.reached.Store(true)
+	writer.Go(func() { l.fail(l.write(p)) })
+	err = l.read(p)
+	l.fail(err)
+	return err
+}
+
+func (l *link) write(p *peer) error {
+	for out := []byte(nil); ; {
+		select {
+		case <-l.ctx.Done():
+			return nil
+		case <-l.wake:
+		}
+		l.mu.Lock()
+		out, l.out = l.out, protocol.Reuse(out)
+		l.mu.Unlock()
+		if err := p.write(out); err != nil {
+			return err
+		}
+	}
+}
+
+func (l *link) read(p *peer) error {
+	for {
+		f, err := p.next()
+		if err != nil {
+			return err
+		}
+		l.mu.Lock()
+		waiting := l.calls[f.Tag]
+		if waiting != nil && (f.Err != nil || f.Verb == protocol.OK && !waiting.standing) {
+			delete(l.calls, f.Tag)
+		}
+		l.mu.Unlock()
+		switch {
+		case waiting == nil && f.Err != nil:
+			return f.Err
+		case waiting == nil:
+		case f.Err != nil:
+			waiting.done(nil, f.Err)
+		case f.Verb == protocol.OK:
+			waiting.done(f, nil)
+		case waiting.each != nil:
+			if err := waiting.each(f); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (l *link) broken() bool { return l.ctx.Err() != nil }
+
+func (l *link) err(maybeStored bool) error {
+	cause := context.Cause(l.ctx)
+	if errors.Is(cause, context.Canceled) {
+		cause = errors.New("it is no longer the master, or this broker is stopping")
+	}
+	text := fmt.Sprintf("the broker at %s is out of reach: %v", l.address, cause)
+	return &protocol.Error{Code: protocol.Unavailable, Text: text, MaybeStored: maybeStored}
+}
+
+func (l *link) failCalls() {
+	l.mu.Lock()
+	calls := l.calls
+	l.calls = nil
+	l.mu.Unlock()
+	for _, waiting := range calls {
+		waiting.done(nil, l.err(l.reached.Load()))
+	}
+}
+
+// start sends a request, under a tag of the link's, after all that were started before. It does not wait.
+func (l *link) start(request protocol.Frame, waiting *call) {
+	l.mu.Lock()
+	if l.calls == nil {
+		l.mu.Unlock()
+		waiting.done(nil, l.err(false))
+		return
+	}
+	l.lastTag++
+	request.Tag, l.calls[l.lastTag] = l.lastTag, waiting
+	l.out = request.Append(l.out)
+	l.mu.Unlock()
+	nudge(l.wake)
+}
+
+// ask is start for a caller that waits. If the context ends first the link is broken, so that each is
+// not called after ask has returned.
+func (l *link) ask(ctx context.Context, request protocol.Frame, each func(*protocol.Frame) error) (ok *protocol.Frame, err error) {
+	answered := make(chan struct{})
+	l.start(request, &call{each: each, done: func(f *protocol.Frame, failure error) {
+		if err = failure; f != nil {
+			ok = f.Clone()
+		}
+		close(answered)
+	}})
+	defer context.AfterFunc(ctx, func() { l.fail(context.Cause(ctx)) })()
+	<-answered
+	return ok, err
+}
+
+// links holds a link to each shard's master, made when it is first needed.
+type links struct {
+	cluster *Cluster
+	ctx     context.Context
+
+	mu      sync.Mutex
+	byShard map[string]*link
+}
+
+func errNoMaster(shard string) error {
+	return protocol.Unavailable.Errorf("the shard %s has no master; see CLUSTER STATUS", shard)
+}
+
+func (ls *links) to(shard string) (*link, error) {
+	address := ls.cluster.Brokers()[shard].Master
+	if address == "" {
+		return nil, errNoMaster(shard)
+	}
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	l := ls.byShard[shard]
+	if l == nil || l.broken() || l.address != address {
+		if ls.byShard == nil {
+			ls.byShard = map[string]*link{}
+		}
+		l = ls.cluster.newLink(ls.ctx, shard, address)
+		ls.byShard[shard] = l
+	}
+	return l, nil
+}
+
+// mayPass reports whether another broker's refusal may only mean that the cluster is changing. One
+// that has yet to hear of a topic or partition soon will.
+func mayPass(err error, failures int) bool {
+	const soon = 7
+	e := protocol.AsError(err, protocol.Unavailable)
+	return e.Code == protocol.NotMaster || e.Code == protocol.Unavailable || e.Code == protocol.Sequence || e.Code == protocol.Storage ||
+		(e.Code == protocol.NoTopic || e.Code == protocol.NoPartition) && failures < soon
+}
+
+// persist calls try until it succeeds, fails for good, or has failed for longer than a failover takes.
+func (c *Cluster) persist(ctx context.Context, try func() error) error {
+	var deadline time.Time
+	for failures := 0; ; failures++ {
+		err := try()
+		if failures == 0 {
+			deadline = time.Now().Add(c.patience())
+		}
+		if err == nil || errors.Is(err, errFinal) || !mayPass(err, failures) || time.Now().After(deadline) || !pause(ctx, retryAfter(failures)) {
+			return err
+		}
+	}
+}
+
+// errFinal, joined to an error, stops persist from trying again.
+var errFinal = errors.New("part of the reply has been sent")
