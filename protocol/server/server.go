@@ -99,7 +99,7 @@ func New(listener net.Listener, handler protocol.Handler, options Options) (*Ser
 // SetLimits changes the limits. A lower MaxConnections closes no connection.
 func (s *Server) SetLimits(limits Limits) {
 	if limits.MaxConnections > s.descriptors.connections {
-		s.log.Warn("the limit on open files allows fewer connections than configured; raise it with ulimit -n",
+		s.log.Info("the limit on open files allows fewer connections than configured; raise it with ulimit -n",
 			"configured", limits.MaxConnections, "allowed", s.descriptors.connections)
 	}
 	limits = limits.withDefaults()
