@@ -21,6 +21,7 @@ import (
 	"github.com/imagomq/imago/engine/dedupe"
 	"github.com/imagomq/imago/engine/disk"
 	"github.com/imagomq/imago/engine/log"
+	"github.com/imagomq/imago/engine/lookup"
 	"github.com/imagomq/imago/protocol"
 )
 
@@ -61,6 +62,9 @@ type Broker struct {
 	idBudget *dedupe.Budget
 	counters counters
 
+	indexes   *lookup.Indexes
+	indexPace indexPace // for the upkeep goroutine alone
+
 	catalogMu     sync.Mutex // one change to the topics at a time
 	topics        sync.Map   // name -> *Topic
 	topicsByID    sync.Map   // protocol.TopicID -> *Topic
@@ -97,6 +101,7 @@ func Open(fsys disk.FS, options Options, settings Settings) (*Broker, error) {
 	if b.store, err = log.Open(fsys, b.options.Store); err != nil {
 		return nil, err
 	}
+	b.indexes = lookup.New(b.store, indexing.Limits)
 	ctx, stop := context.WithCancel(context.Background())
 	b.stop = stop
 	if err = b.loadTopics(); err == nil && options.Cluster == nil {
@@ -114,6 +119,7 @@ func (b *Broker) Close() error {
 	b.stop()
 	b.running.Wait()
 	b.Resign(errStopping)
+	b.indexes.Close()
 	return b.store.Close()
 }
 

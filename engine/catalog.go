@@ -213,6 +213,9 @@ func (b *Broker) removeTopic(t *Topic) error {
 		for in := range t.intakes {
 			in.close()
 		}
+		for _, p := range t.Local() {
+			p.keys.Close()
+		}
 	}()
 	if err := fsys.SyncDir(dir); err != nil {
 		return err

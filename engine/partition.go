@@ -26,6 +26,7 @@ func newPartition(t *Topic, number int, shard string) *Partition {
 	if shard == t.broker.cluster.Shard() {
 		p.Log = t.broker.store.Log(log.ID{Topic: t.ID, Partition: uint32(number)})
 		p.messages.partition, p.messages.log = p, p.Log
+		p.keys.Index = t.broker.indexes.Of(p.Log)
 	}
 	return p
 }
