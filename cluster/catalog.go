@@ -19,6 +19,7 @@ import (
 // catalog keeps the broker's topics as ZooKeeper has them.
 type catalog struct {
 	cluster *Cluster
+	working sync.Mutex // held by syncPending, so that all that was pending is done when it returns
 	syncing sync.Mutex // one topic at a time, so that an old definition never follows a new one
 	deleted sync.Map   // protocol.TopicID -> struct{}, of those that a master still sent
 
@@ -78,6 +79,8 @@ func (k *catalog) run() {
 // syncPending reports whether all went well. What did not stays pending.
 func (k *catalog) syncPending() (ok bool) {
 	c := k.cluster
+	k.working.Lock()
+	defer k.working.Unlock()
 	k.mu.Lock()
 	pending, groups := k.pending, k.groups
 	k.pending, k.groups = map[string]struct{}{}, map[registry.GroupKey]struct{}{}

@@ -126,7 +126,7 @@ func TestFoldersThatDoNotBelongAreRefusedUntouched(t *testing.T) {
 		data, shard, advertise, want string
 		id                           int
 	}{
-		"a live id":        {data: t.TempDir(), id: 1, shard: "z", want: "broker id 1"},
+		"a live id":        {data: t.TempDir(), id: 1, shard: "z", want: "registered as broker 1"},
 		"a live address":   {data: t.TempDir(), id: 7, shard: "z", advertise: one.Addr, want: one.Addr},
 		"another cluster":  {data: ofAnotherCluster, id: 7, shard: "a", want: "another cluster"},
 		"another shard":    {data: ofShardB, id: 7, shard: "a", want: "belongs to shard b"},
