@@ -46,7 +46,8 @@ func report(cmd *cobra.Command, err error) int {
 	if code == 0 || code == exitBrokenPipe {
 		return code
 	}
-	for line := range strings.Lines(strings.TrimSpace(err.Error())) {
+	text := strings.NewReplacer(context.Canceled.Error(), "interrupted", context.DeadlineExceeded.Error(), "timed out").Replace(err.Error())
+	for line := range strings.Lines(strings.TrimSpace(text)) {
 		notef(cmd, "%s", strings.TrimSpace(line))
 	}
 	if advice != "" {
