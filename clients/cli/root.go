@@ -3,6 +3,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"os/signal"
@@ -67,6 +68,7 @@ func rootCommand(version string) *cobra.Command {
 		if !cmd.Runnable() {
 			// Otherwise a misspelt subcommand would print the help and exit 0.
 			cmd.Args, cmd.RunE = cobra.ArbitraryArgs, needSubcommand
+			cmd.Example = cmp.Or(cmd.Example, cmd.Commands()[0].Example)
 		}
 	}
 	return root

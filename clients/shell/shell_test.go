@@ -190,3 +190,10 @@ func TestLogin(t *testing.T) {
 	f.env = append(f.env, "IMAGO_TLS=true")
 	f.says("cannot speak TLS", 2, "", "imago-pub", "t", "x")
 }
+
+func TestDelayedLinesComeLater(t *testing.T) {
+	f := start(t, "")
+	f.exits(0, "", "imago-pub", "t", "tomorrow", "--delay", "1d")
+	f.exits(0, "a\nb\n", "imago-pub", "t", "--delay", "10ms")
+	f.prints("a\nb\n", "imago-sub", "t", "--count", "2")
+}
