@@ -28,7 +28,7 @@ func (s *Session) serve(ctx context.Context, f *protocol.Frame, send func(...[]b
 	buf := borrowBuffer()
 	defer returnBuffer(buf)
 	r := &Request{Frame: f, Session: s, Out: *buf, OK: protocol.NewLine(nil, f.Tag, protocol.OK), broker: s.broker, send: send}
-	if f.Verb == protocol.TopicRoute {
+	if f.Verb == protocol.TopicRoute && f.Tag != 0 { // a program, and not a person at a prompt
 		s.followsRoute.Store(true)
 	}
 	err := s.broker.cluster.Relay(ctx, r, func() error {

@@ -1,0 +1,159 @@
+package node_test
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"math/big"
+	"net"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"golang.org/x/crypto/bcrypt"
+
+	"github.com/imagomq/imago/clients/imago"
+	"github.com/imagomq/imago/clients/imagotest"
+	"github.com/imagomq/imago/clients/imagotest/telnet"
+	"github.com/imagomq/imago/conf"
+	"github.com/imagomq/imago/protocol"
+)
+
+func listed(name string, partitions int) conf.Topic {
+	settings := protocol.DefaultTopicSettings()
+	settings.Partitions = partitions
+	return conf.Topic{Name: name, Settings: settings}
+}
+
+func hashOf(password string) string {
+	hash, _ := bcrypt.GenerateFromPassword([]byte(password), bcrypt.MinCost)
+	return string(hash)
+}
+
+func TestReloadChangesTopicsAndLimitsOnALiveConnection(t *testing.T) {
+	b := imagotest.Start(t, imagotest.WithConfig(func(c *conf.Config) { c.Topics = []conf.Topic{listed("old", 1), listed("grown", 1)} }))
+	c := telnet.Dial(t, b.Addr)
+	c.Play("> PUB old :kept\n+OK ...\n> RELOAD\nROW {\"changed\":[],\"needs_restart\":[]}\n+OK")
+
+	b.Config.Topics = []conf.Topic{listed("grown", 2), listed("new", 1)}
+	b.Config.Limits.MaxMessage, b.Config.Data = 1024, "elsewhere"
+	b.Config.Sync = conf.Sync{Mode: conf.SyncBatch, Messages: 1, Bytes: 1 << 20, Interval: time.Second}
+	c.Play(`
+		> RELOAD
+		ROW {"changed":["sync","limits","topics: old is no longer listed...","topics: grown","topics: new"],"needs_restart":["data"]}
+		+OK
+		> PUB grown partition=1 :x
+		+OK partition=1 offset=0
+		> GET old 0 0
+		MSG ...
+		kept
+		+OK ...
+		> STATS
+		ROW ..."sync_mode":"batch"...
+		+OK`)
+
+	b.Config.Topics = []conf.Topic{listed("never", 1), listed("grown", 1)}
+	b.Config.Limits.MaxMessage = 1 << 20
+	c.Play(`
+		> RELOAD
+		-ERR conflict nothing was changed: topics: grown has 2 partitions...
+		> GET never 0 0
+		-ERR no_topic ...
+		> PUB old 1025
+		-ERR too_large ...limit is 1024`)
+}
+
+func TestReloadChangesRightsOnALiveConnection(t *testing.T) {
+	admin, app := conf.User{Name: "root", PasswordHash: hashOf("r"), Admin: []string{"*"}}, conf.User{Name: "app", PasswordHash: hashOf("a=b c")}
+	app.Publish = []string{"orders.*"}
+	b := imagotest.Start(t)
+	c, operator := telnet.Dial(t, b.Addr), telnet.Dial(t, b.Addr)
+	c.Play("> PUB orders.eu :open\n+OK ...")
+	reloadWith := func(users ...conf.User) {
+		b.Config.Users = users
+		operator.Play("> AUTH root r\n+OK\n> RELOAD\nROW {\"changed\":[\"users\"]...\n+OK")
+	}
+
+	reloadWith(admin, app)
+	c.Play(`
+		> PUB orders.eu :x
+		-ERR denied log in first...
+		> AUTH app wrong
+		-ERR denied ...
+		> AUTH app "a=b c"
+		+OK
+		> PUB orders.eu :x
+		+OK ...
+		> PUB other :x
+		-ERR denied the user app needs the publish right on "other"
+		> GET orders.eu 0 0
+		-ERR denied ...`)
+	app.Publish = nil
+	reloadWith(admin, app)
+	c.Play("> PUB orders.eu :x\n-ERR denied the user app needs ...")
+	reloadWith(admin)
+	c.Play("> STATS\n-ERR denied log in first...\n> AUTH app x\n-ERR denied ...\n> AUTH app y\n-ERR denied ...")
+	if rest := c.Rest(); rest != "" {
+		t.Errorf("after three failed logins came %q", rest)
+	}
+}
+
+func TestAConnectionThatNeverLogsInIsClosed(t *testing.T) {
+	b := imagotest.Start(t, imagotest.WithConfig(func(c *conf.Config) {
+		c.Users, c.Limits.RequestTimeout = []conf.User{{Name: "app", PasswordHash: hashOf("a")}}, time.Second
+	}))
+	c := telnet.Dial(t, b.Addr)
+	c.Expect("-ERR denied no login came in time...")
+	c.Rest()
+}
+
+// issue writes a self-signed certificate for the loopback address, and returns a configuration that trusts it.
+func issue(t *testing.T, files conf.TLS) *tls.Config {
+	t.Helper()
+	key, _ := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	template := &x509.Certificate{SerialNumber: big.NewInt(1), NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	if err != nil {
+		t.Fatal(err)
+	}
+	keyDER, _ := x509.MarshalPKCS8PrivateKey(key)
+	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+	for path, data := range map[string][]byte{files.Cert: certificate, files.Key: pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})} {
+		if err := os.WriteFile(path, data, 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(certificate)
+	return &tls.Config{RootCAs: roots}
+}
+
+func TestReloadReplacesTheCertificate(t *testing.T) {
+	files := conf.TLS{Cert: filepath.Join(t.TempDir(), "cert.pem"), Key: filepath.Join(t.TempDir(), "key.pem")}
+	old := issue(t, files)
+	b := imagotest.Start(t, imagotest.WithConfig(func(c *conf.Config) { c.TLS = files }))
+	client, err := imago.Dial(t.Context(), b.Addr, imago.WithTLS(old))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer client.Close()
+
+	renewed := issue(t, files)
+	reports, err := imago.Rows[protocol.ReloadReport](t.Context(), client, imago.Request{Verb: protocol.Reload})
+	if err != nil || len(reports[0].Changed) != 1 || reports[0].Changed[0] != "tls" {
+		t.Fatalf("got %v, %v", reports, err)
+	}
+	for config, wantTrusted := range map[*tls.Config]bool{old: false, renewed: true} {
+		conn, err := tls.Dial("tcp", b.Addr, config)
+		if err == nil {
+			conn.Close()
+		}
+		if (err == nil) != wantTrusted {
+			t.Errorf("trusted should be %v, and the handshake gave %v", wantTrusted, err)
+		}
+	}
+}
