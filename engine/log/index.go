@@ -35,17 +35,15 @@ const (
 // start moves a walker, which is at the start of its segment, to the last entry that precedes a goal.
 func (x *index) start(w *walker, precedes func(indexEntry) bool) (sound bool) {
 	x.mu.Lock()
-	i := sort.Search(len(x.entries), func(i int) bool { return !precedes(x.entries[i]) })
-	entries := x.entries[:i]
+	entries := x.entries
 	x.mu.Unlock()
-	// Another reader may know of more bytes than this one.
-	for len(entries) > 0 && entries[len(entries)-1].offset >= w.end {
-		entries = entries[:len(entries)-1]
-	}
-	if len(entries) == 0 {
+	// Another reader may know of more bytes than this one. Even among wrong entries, the search stops
+	// just after one that passed.
+	i := sort.Search(len(entries), func(i int) bool { return entries[i].offset >= w.end || !precedes(entries[i]) })
+	if i == 0 {
 		return true
 	}
-	entry := entries[len(entries)-1]
+	entry := entries[i-1]
 	if b, ok := w.batchAt(entry.at); ok && b.Offset() == entry.offset && b.Time() == entry.time {
 		w.place = entry.place
 		return true
