@@ -42,6 +42,14 @@ func (p *Partition) lead() *Term {
 	return nil
 }
 
+// committed tells readers that there is more.
+func (p *Partition) committed() {
+	p.Topic.changed.Raise()
+	if term := p.lead(); term != nil {
+		term.groups.arrived(p)
+	}
+}
+
 func (p *Partition) errNotLed() error {
 	if !p.IsLocal() {
 		return errNotMaster

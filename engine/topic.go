@@ -105,7 +105,7 @@ func (t *Topic) define(definition *protocol.Topic) {
 		copy(layout.partitions, old.partitions)
 		b.partitions -= len(old.local)
 	}
-	policy := log.Policy{SegmentSize: settings.Segment, Archive: settings.Retention.Then == protocol.ThenArchive, OnCommit: t.changed.Raise}
+	policy := log.Policy{SegmentSize: settings.Segment, Archive: settings.Retention.Then == protocol.ThenArchive}
 	if limit := settings.Retention.Bytes; limit > 0 {
 		// Space comes back a segment at a time, so a segment must be a small part of the limit.
 		policy.SegmentSize = min(policy.SegmentSize, max(limit/4, protocol.MinSegment))
@@ -118,6 +118,7 @@ func (t *Topic) define(definition *protocol.Topic) {
 			p = newPartition(t, number, shard)
 		}
 		if layout.partitions[number] = p; p != nil && p.IsLocal() {
+			policy.OnCommit = p.committed
 			p.Log.SetPolicy(policy)
 			layout.local = append(layout.local, p)
 		}

@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -44,6 +45,36 @@ func (g *Group) Release(now time.Duration, m *Member, partition int, s Span) err
 		c.giveBack(s)
 	}
 	return err
+}
+
+// Extend starts the lease afresh on some of what the member holds.
+func (g *Group) Extend(now time.Duration, m *Member, partition int, s Span) error {
+	c, err := g.checkHeld(now, m, partition, s)
+	if err != nil {
+		return err
+	}
+	holds := slices.Clone(c.holdsWithin(s))
+	c.dropHolds(s)
+	for _, h := range holds {
+		c.addHold(hold{h.clip(s), m, now})
+	}
+	return nil
+}
+
+// Finish acknowledges stored messages of a shared group, whoever holds them and even if nobody does.
+func (g *Group) Finish(partition int, s Span) error {
+	c := g.common.byPartition[partition]
+	switch {
+	case c == nil:
+		return notLocal(partition)
+	case !c.shared():
+		return protocol.Conflict.Errorf("the group %s is %s, so only a message's holder can answer it", g.def.Name, g.def.Mode)
+	}
+	if s = s.clip(Span{0, g.bounds(partition).To}); !s.empty() {
+		c.dropHolds(s)
+		c.finish(s)
+	}
+	return nil
 }
 
 func (g *Group) checkHeld(now time.Duration, m *Member, partition int, s Span) (*cursor, error) {
@@ -100,11 +131,16 @@ func (c *cursor) spendAttempt(now time.Duration, offset uint64, delay time.Durat
 	if earlier := c.retriesWithin(One(offset)); len(earlier) > 0 {
 		r.attempts += earlier[0].attempts
 	}
+	policy := &c.group.def.Policy
+	spent := delay == GiveUp || int(r.attempts) >= cmp.Or(policy.MaxAttempts, c.group.topic.MaxAttempts)
 	switch {
-	case int(r.attempts) >= c.group.topic.MaxAttempts:
+	case spent && policy.Discard:
+		c.finish(One(offset))
+		return
+	case spent:
 		r.state = retryDying
 		c.group.intendMove(c, r)
-	case delay == 0:
+	case delay == 0, delay < 0 && policy.NoBackoff:
 		r.state = retryDue
 	case delay < 0:
 		r.due = now + backoff(int(r.attempts))

@@ -38,6 +38,22 @@ func Apply(groups map[string]*Group, now Time, record []byte) error {
 	return nil
 }
 
+// Mend makes a group safe to use though some of its records were lost. It may repeat messages.
+func (g *Group) Mend(now Time) {
+	// The lost records may have given out sequences, under which a new move would pass for a repeat.
+	g.lastMove = max(g.lastMove, uint64(max(now.Wall.UnixMicro(), 0)))
+	// They may also have ended a move, so every dying message gets one more attempt.
+	g.moves = nil
+	for c := range g.cursors {
+		for i := range c.retries {
+			if c.retries[i].state == retryDying {
+				c.retries[i].state = retryDue
+			}
+		}
+	}
+	g.rewrite = true
+}
+
 // decoder reads a record. After a mistake it reads only zeros.
 type decoder struct {
 	rest []byte
@@ -97,6 +113,11 @@ func (d *decoder) definition(name string, id uint64) *Group {
 	mode := Mode(d.text())
 	d.require(mode == Ordered || mode == Shared || mode == Broadcast)
 	g := New(Definition{Name: name, ID: id, Mode: mode, Filter: Filter{d.text(), d.text()}, Starts: d.offsets()})
+	g.def.Policy.MaxAttempts = int(d.number(math.MaxInt32))
+	for _, flag := range g.def.flags() {
+		*flag = d.number(1) == 1
+	}
+	g.def.Policy.Config = d.text()
 	g.topic.DeadLetters = protocol.TopicID(d.number(endless))
 	g.redriven = d.offsets()
 	return g
@@ -112,7 +133,7 @@ func (d *decoder) progress(g *Group, now Time, whole bool) {
 		previous = g.moves[n-1].Origin.Sequence
 	}
 	for range d.items {
-		m := Move{g.origin(d.number(g.lastMove)), d.text(), d.source(), d.number(maxOffset), int(d.number(protocol.MaxMaxAttempts))}
+		m := Move{g.origin(d.number(g.lastMove)), d.text(), d.source(), d.number(maxOffset), int(d.number(math.MaxInt32))}
 		d.require(m.Origin.Sequence > previous)
 		g.moves, previous = append(g.moves, m), m.Origin.Sequence
 	}
@@ -143,7 +164,7 @@ func (d *decoder) cursor(c *cursor, now time.Duration, elapsedMilli uint64) {
 		r := retry{offset: d.number(maxOffset), attempts: int32(d.number(math.MaxInt32 - 1)), state: retryState(d.number(uint64(retryDying)))}
 		left := Span{elapsedMilli, d.number(uint64(protocol.MaxDelay.Milliseconds()))}.Len()
 		r.due = now + time.Duration(left)*time.Millisecond
-		if d.require(r.attempts > 0 && c.open.has(r.offset)); !d.bad {
+		if d.require(r.attempts > 0); !d.bad && c.open.has(r.offset) {
 			c.setRetry(r)
 		}
 	}

@@ -16,20 +16,20 @@ func (g *Group) ensureAssigned() {
 	g.assigned = true
 	var names []string
 	for name, m := range g.members {
-		if m.owned = nil; g.eligible(m) {
+		if m.owned = (rota{}); g.eligible(m) {
 			names = append(names, name)
 		}
 	}
 	slices.Sort(names)
 	owners := assign(g.topic.Partitions, names)
 	for _, c := range g.common.cursors {
-		if c.owner = nil; len(owners) == 0 {
+		if c.owner, c.rota = nil, nil; len(owners) == 0 {
 			continue
 		}
 		// A Redriven source goes with the partition of its number, or else with a neighbour.
 		i, _ := slices.BinarySearch(g.topic.Partitions, c.partition%Redriven)
 		c.owner = g.members[names[owners[i%len(owners)]]]
-		c.owner.owned = append(c.owner.owned, c)
+		c.owner.owned.add(c)
 	}
 }
 

@@ -119,4 +119,5 @@ func (b *broker) read(offer Offer, budget int) (found Found) {
 
 func (b *broker) publish(partition, n int, m message) {
 	b.logs[partition] = append(b.logs[partition], slices.Repeat([]message{m}, n)...)
+	b.Arrived(partition)
 }

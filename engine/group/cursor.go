@@ -18,6 +18,8 @@ type cursor struct {
 	group     *Group
 	reader    *reader
 	partition int
+	rota      *rota // from which it is offered
+	place     uint  // in that rota
 
 	open    spans   // the last is endless
 	retries []retry // by offset
@@ -72,6 +74,7 @@ func (c *cursor) reset(start uint64) {
 	c.dropHolds(Span{0, endless})
 	c.open, c.scan, c.outstanding = spans{{start, endless}}, 0, 0
 	c.retries, c.ready, c.keys = nil, nil, keyChains{}
+	c.rouse()
 }
 
 // headroom is how many more messages may become outstanding.

@@ -16,7 +16,7 @@
 //     Append the record as one message, in the order taken. Answer an ACK, NAK, seek or redrive, or
 //     the request that made the group, only once a record taken after it is stored. If an append
 //     fails, drop the Group and rebuild it from the log.
-//   - If Stirred, wake the group's waiting pulls. Wake them too when a partition gets messages.
+//   - If Stirred, wake the group's waiting pulls. When a partition gets messages, call Arrived.
 //   - Call Tick at NextTick, which may have come closer.
 //
 // Snapshot is Changes with the whole state. Once a snapshot of every group is stored, the log before

@@ -34,6 +34,18 @@ type Definition struct {
 	Mode   Mode   // Ordered if empty
 	Filter Filter
 	Starts map[int]uint64 // by partition; one that is absent is read from offset 0
+	Policy Policy
+	// Registered means that a cluster has held the definition, so its absence there is a deletion.
+	Registered bool
+}
+
+// Policy adapts a group to another protocol's rules. The zero value is imago's own.
+type Policy struct {
+	MaxAttempts int    // in place of the topic's, unless 0
+	Discard     bool   // a message that fails its last attempt is dropped, not dead-lettered
+	NoBackoff   bool   // a message that fails is due again at once
+	IgnoreKeys  bool   // in shared mode, a message holds back no other
+	Config      string // kept for the protocol, and never looked into
 }
 
 // Admit checks the mode and filter that a request names. Either may be left empty.
@@ -88,8 +100,8 @@ type Group struct {
 
 // reader is a set of cursors, one for each source.
 type reader struct {
-	name        string
-	cursors     []*cursor
+	name string
+	rota
 	byPartition map[int]*cursor
 	unreported  uint64 // messages that expired
 }
@@ -110,6 +122,11 @@ func New(def Definition) *Group {
 
 // Definition returns the group's definition, whose Starts must not be changed.
 func (g *Group) Definition() Definition { return g.def }
+
+// Amend changes the parts of the definition that are not fixed.
+func (g *Group) Amend(policy Policy, registered bool) {
+	g.def.Policy, g.def.Registered, g.rewrite = policy, registered, true
+}
 
 // Configure tells the group about its topic.
 func (g *Group) Configure(topic Topic) {
@@ -166,7 +183,8 @@ func (g *Group) addSource(partition int) {
 func (g *Group) addCursor(r *reader, partition int, start uint64) {
 	c := &cursor{group: g, reader: r, partition: partition, wake: Never}
 	c.reset(start)
-	r.cursors, r.byPartition[partition] = append(r.cursors, c), c
+	r.add(c)
+	r.byPartition[partition] = c
 }
 
 // reader finds the cursors kept under a name, or starts them where the group started.

@@ -31,9 +31,11 @@ const (
 
 const (
 	// Redriven is added to the number of a dead-letter partition to name it as a source of its group.
-	Redriven = protocol.MaxPartitions
+	Redriven = protocol.Redriven
 	// Backoff is given as the delay of a NAK to ask for the usual one.
 	Backoff time.Duration = -1
+	// GiveUp is given as the delay of a NAK to make that attempt the last.
+	GiveUp time.Duration = -2
 	// Never is the NextTick of a group that needs none.
 	Never time.Duration = math.MaxInt64
 

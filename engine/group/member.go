@@ -11,8 +11,8 @@ import (
 type Member struct {
 	name   string
 	reader *reader
-	owned  []*cursor // in ordered mode
-	turn   int       // where its next offer starts looking, so that no partition starves
+	owned  rota // in ordered mode
+	turn   uint // where its next offer starts looking, so that no partition starves
 
 	lease   time.Duration
 	seen    time.Duration // its last request
@@ -30,6 +30,9 @@ func (m *Member) Name() string { return m.name }
 
 // Gone reports whether the member has left, or was silent for a lease. It may join again.
 func (m *Member) Gone() bool { return m.gone }
+
+// Held is how many messages the member has yet to answer.
+func (m *Member) Held() uint64 { return m.held }
 
 // Join adds a member. The engine makes up a name for one that gives none, except in broadcast mode.
 func (g *Group) Join(now time.Duration, name string) (*Member, error) {
@@ -85,7 +88,7 @@ func (g *Group) Leave(m *Member) {
 		}
 	}
 	g.setStuck(m, false)
-	m.gone, m.owned = true, nil
+	m.gone, m.owned = true, rota{}
 	delete(g.members, m.name)
 	g.reassign()
 }

@@ -72,6 +72,7 @@ func (g *Group) Redrive(deadPartition int) uint64 {
 	for r := range g.readers {
 		// What expired before anyone asked for it is no loss to report.
 		r.byPartition[partition].finish(Span{g.redriven[partition], fresh.From})
+		r.byPartition[partition].rouse()
 	}
 	g.redriven[partition], g.rewrite, g.stirred = fresh.To, true, true
 	return fresh.Len()

@@ -28,29 +28,24 @@ const (
 // holding window. A window of 0 is MaxHeld. Successive offers go round the member's partitions.
 func (g *Group) Offer(m *Member, limit, window int) (Offer, Reason) {
 	g.ensureAssigned()
-	cursors := m.reader.cursors
+	turns := &m.reader.rota
 	if g.def.Mode == Ordered {
-		cursors = m.owned
+		turns = &m.owned
 	}
-	if !g.eligible(m) || len(cursors) == 0 {
+	if !g.eligible(m) || len(turns.cursors) == 0 {
 		return Offer{}, Unassigned
 	}
-	offer := Offer{member: m, window: MaxHeld, deadLetters: g.topic.DeadLetters}
-	if window > 0 {
-		offer.window = uint64(min(window, MaxHeld))
-	}
+	offer := Offer{member: m, window: widest(window), deadLetters: g.topic.DeadLetters}
 	room := min(offer.room(), uint64(max(limit, 0)))
 	var reason Reason
-	for range cursors {
-		m.turn %= len(cursors)
-		c := cursors[m.turn]
-		m.turn++
+	for c := range turns.from(m.turn) {
 		bounds := g.bounds(c.partition)
 		if c.expire(bounds.From); c.floor() >= bounds.To {
+			turns.awake.Clear(c.place)
 			continue
 		}
 		if c.readFor != nil {
-			c.wanted = true
+			c.wanted, reason = true, Unacked
 			continue
 		}
 		if room > 0 && c.serves(m) {
@@ -58,11 +53,23 @@ func (g *Group) Offer(m *Member, limit, window int) (Offer, Reason) {
 		}
 		if len(offer.Spans) > 0 {
 			c.readFor, offer.Partition, offer.Max = m, c.partition, int(min(room, MaxOutstanding))
+			m.turn = c.place + 1
 			return offer, ""
 		}
 		reason = Unacked
 	}
 	return Offer{}, reason
+}
+
+// HasRoom reports whether nothing about the member itself stands in the way of an offer. In shared
+// mode, if such a member is offered nothing then so is every other.
+func (g *Group) HasRoom(m *Member, window int) bool { return g.eligible(m) && m.held < widest(window) }
+
+func widest(window int) uint64 {
+	if window <= 0 {
+		return MaxHeld
+	}
+	return uint64(min(window, MaxHeld))
 }
 
 func (o *Offer) room() uint64 { return o.window - min(o.window, o.member.held) }

@@ -12,6 +12,7 @@ import (
 //
 //	version, kind, name, id                          a recordDeleted ends here
 //	mode, tag, where, [partition, start]             \ only in a recordWhole, which
+//	attempts, four flags, config                      >
 //	dead-letter topic's id, [source, open up to]     / replaces all that came before
 //	wall time in Unix milliseconds
 //	highest sequence moved, highest sequence given out
@@ -36,6 +37,10 @@ type Time struct {
 
 // Dirty reports whether Changes has a record to give.
 func (g *Group) Dirty() bool { return g.dirty || g.rewrite }
+
+// Rewritten reports whether that record replaces all before it, so that no later one could make up
+// for its loss.
+func (g *Group) Rewritten() bool { return g.rewrite }
 
 // Changes appends one record of all that changed since the last, or nothing if the group is not
 // Dirty. The mark is for Moves.
@@ -62,7 +67,7 @@ func (g *Group) Changes(dst []byte, now Time) (record []byte, mark uint64) {
 // go to the same log.
 func (g *Group) Snapshot(dst []byte, now Time) (record []byte, mark uint64) {
 	e := g.header(dst, recordWhole).text(string(g.def.Mode)).text(g.def.Filter.Tag).text(g.def.Filter.Where)
-	e = e.offsets(g.def.Starts).numbers(uint64(g.topic.DeadLetters)).offsets(g.redriven)
+	e = e.offsets(g.def.Starts).policy(g.def).numbers(uint64(g.topic.DeadLetters)).offsets(g.redriven)
 	e = e.progress(g, now, 0).count((len(g.named) + 1) * len(g.common.cursors))
 	for c := range g.cursors {
 		e = e.cursor(c, now, c.open.inverse(), c.retries)
@@ -102,6 +107,22 @@ func (e encoder) offsets(byPartition map[int]uint64) encoder {
 		e = e.numbers(uint64(partition), byPartition[partition])
 	}
 	return e
+}
+
+func (e encoder) policy(def Definition) encoder {
+	e = e.count(def.Policy.MaxAttempts)
+	for _, flag := range def.flags() {
+		if *flag {
+			e = e.numbers(1)
+		} else {
+			e = e.numbers(0)
+		}
+	}
+	return e.text(def.Policy.Config)
+}
+
+func (d *Definition) flags() []*bool {
+	return []*bool{&d.Registered, &d.Policy.Discard, &d.Policy.NoBackoff, &d.Policy.IgnoreKeys}
 }
 
 // progress writes the time, and the pending moves that follow a sequence.
