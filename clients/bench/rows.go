@@ -1,0 +1,53 @@
+package main
+
+import "github.com/imagomq/imago/clients/internal/load"
+
+const usualSize = 128
+
+var (
+	keyed = load.Shape{Keys: load.Unique}
+
+	bulk        = publishing("bulk", traffic{})
+	bulkKiB     = publishing("bulk of 1 KiB", traffic{Shape: load.Shape{Size: 1 << 10}})
+	bulkSpread  = publishing("bulk over 256 partitions", traffic{Shape: keyed, partitions: 256})
+	bulkIDs     = publishing("bulk with ids", traffic{Shape: load.Shape{Keys: load.Unique, IDs: true}})
+	goroutines  = publishing("64 goroutines", traffic{waiters: 64})
+	crowd       = publishing("64 connections", traffic{clients: 64, waiters: 1})
+	crowdSpread = publishing("64 connections over 256 partitions", traffic{Shape: keyed, partitions: 256, clients: 64, waiters: 1})
+	single      = publishing("one in flight", traffic{waiters: 1})
+
+	linesByClient  = carryingLines("lines by the Go client", million, throughClient)
+	linesByCommand = carryingLines("lines by the command", million, throughCommand)
+)
+
+// comparison lists the rows. Where a target names several references, the best of them counts.
+func comparison(stored uint64) []row {
+	durable := []figure{bulk.on(redisAlways), bulk.on(jetStreamAlwaysAtomic)}
+	jetStreamRead := []figure{bulk.on(jetStream).nth(readBack), bulk.on(jetStreamFast).nth(readBack).as("JetStream, pushed")}
+	const onePartition = "one partition"
+	return []row{
+		newRow(1, "bulk publish, Go client", messageRate, bulk.on(imagoGo),
+			times(10, durable...), times(20, bulk.on(jetStream), bulk.on(jetStreamFast))),
+		newRow(2, "bulk publish, pipelined text PUB", messageRate, bulk.on(imagoText), times(4, durable...)),
+		newRow(3, "64 goroutines, each waiting for its ack", messageRate, goroutines.on(imagoGo),
+			times(3, goroutines.on(redisAlways), goroutines.on(jetStreamAlways))),
+		newRow(4, "64 connections, one message in flight each", messageRate, crowd.on(imagoGo),
+			times(1.1, crowd.on(redisAlways)), times(10, crowd.on(jetStreamAlways))),
+		newRow(5, "one publisher, one message in flight", messageRate, single.on(imagoGo),
+			times(1.1, single.on(redisAlways)), times(1.8, single.on(jetStreamAlways))),
+		newRow(6, "bulk publish, 1 KiB", byteRate, bulkKiB.on(imagoGo).nth(publishedBytes), times(0.7, syncedStream.on(disk))),
+		newRow(7, "256 partitions by key: Go client", messageRate, bulkSpread.on(imagoGo), times(0.5, bulk.on(imagoGo).as(onePartition))),
+		newRow(7, "256 partitions by key: text PUB", messageRate, bulkSpread.on(imagoText), times(0.5, bulk.on(imagoText).as(onePartition))),
+		newRow(7, "256 partitions by key: 64 connections", messageRate, crowdSpread.on(imagoGo), times(0.5, crowd.on(imagoGo).as(onePartition))),
+		newRow(8, "reading a backlog", messageRate, bulk.on(imagoGo).nth(readBack),
+			times(5, append(jetStreamRead, bulk.on(redisAlways).nth(readBack).as("Redis"))...), times(30, jetStreamRead...)),
+		newRow(13, "bulk publish, with a key and an id", messageRate, bulkIDs.on(imagoGo),
+			times(5, bulkIDs.on(jetStream), bulkIDs.on(jetStreamFast))),
+		newRow(14, "imago pub, a million lines", messageRate, linesByCommand.on(imagoGo).nth(linesIn),
+			times(0.5, linesByClient.on(imagoGo).nth(linesIn).as("the Go client"))),
+		newRow(14, "imago sub, a million lines", messageRate, linesByCommand.on(imagoGo).nth(linesOut),
+			times(0.5, linesByClient.on(imagoGo).nth(linesOut).as("the Go client"))),
+		newRow(15, "stock nats.go, asynchronous publish", messageRate, bulk.on(imagoNATS), times(3, bulk.on(jetStream))),
+		newRow(15, "stock nats.go, fetch", messageRate, bulk.on(imagoNATS).nth(readBack), times(3, bulk.on(jetStream).nth(readBack))),
+	}
+}

@@ -1,0 +1,40 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/imagomq/imago/clients/internal/load"
+)
+
+// sweep lists the rows that leave the usual path, to find where imago's speed falls off.
+func sweep() (rows []row) {
+	usual, usualBytes := beside(bulk.on(imagoGo).as("usual bulk")), beside(bulk.on(imagoGo).nth(publishedBytes).as("usual bulk"))
+	usualRead := beside(bulk.on(imagoGo).nth(readBack).as("usual read"))
+	add := func(number int, name string, s *system, t traffic) {
+		f := publishing(name, t).on(s)
+		rows = append(rows, newRow(number, name, messageRate, f, usual),
+			newRow(number, "  in bytes", byteRate, f.nth(publishedBytes), usualBytes),
+			newRow(number, "  read back", messageRate, f.nth(readBack), usualRead))
+	}
+	for _, size := range []int{16, 4 << 10, 64 << 10, 1 << 20, 8 << 20} {
+		add(1, "messages of "+humanize.IBytes(uint64(size)), imagoGo, traffic{Shape: load.Shape{Size: size}})
+	}
+	add(2, "mixed sizes, 16 B to 1 MiB", imagoGo, traffic{Shape: load.Shape{Size: 16, Doublings: 16}})
+	add(3, "compressed with S2", imagoS2, traffic{Shape: load.Shape{Compressible: true}})
+	add(3, "compressed with Zstd", imagoZstd, traffic{Shape: load.Shape{Compressible: true}})
+	add(4, "32 headers", imagoGo, traffic{Shape: load.Shape{Headers: 32}})
+	for _, n := range []int{1, 10, 100, 1000, 10_000} {
+		add(5, fmt.Sprint("by key, partitions: ", n), imagoGo, traffic{Shape: keyed, partitions: n})
+	}
+	for _, n := range []int{1, 10, 100, 1000, 10_000} {
+		name := fmt.Sprint("one in flight each, connections: ", n)
+		rows = append(rows, newRow(6, name, messageRate, publishing(name, traffic{clients: n, waiters: 1}).on(imagoGo)))
+	}
+	shell := carryingLines("lines by the shell tools", 20_000, throughShell).on(imagoGo)
+	return append(rows,
+		newRow(7, "bulk publish while a backlog is read", messageRate, publishingWhileReading.on(imagoGo), usual),
+		newRow(9, "imago-pub", messageRate, shell.nth(linesIn)),
+		newRow(9, "imago-sub", messageRate, shell.nth(linesOut)))
+}
