@@ -25,13 +25,12 @@ type catalog struct {
 
 	mu      sync.Mutex
 	pending map[string]struct{}
-	groups  map[registry.GroupKey]struct{}
 	wake    chan struct{}
 }
 
 func (k *catalog) init(c *Cluster) {
 	k.cluster, k.wake = c, make(chan struct{}, 1)
-	k.pending, k.groups = map[string]struct{}{}, map[registry.GroupKey]struct{}{}
+	k.pending = map[string]struct{}{}
 }
 
 func (k *catalog) note(changes registry.Changes) {
@@ -41,11 +40,13 @@ func (k *catalog) note(changes registry.Changes) {
 	if changes.Shards[k.cluster.options.Shard] {
 		k.markAll()
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
 	for key := range changes.Groups {
-		k.groups[key] = struct{}{}
-		nudge(k.wake)
+		// A new group needs nothing until it is used, and that also finds one that was replaced.
+		if _, defined := k.cluster.view.Group(key); !defined {
+			if t := k.cluster.broker.TopicByID(key.Topic); t != nil {
+				k.mark(t.Name)
+			}
+		}
 	}
 }
 
@@ -82,8 +83,8 @@ func (k *catalog) syncPending() (ok bool) {
 	k.working.Lock()
 	defer k.working.Unlock()
 	k.mu.Lock()
-	pending, groups := k.pending, k.groups
-	k.pending, k.groups = map[string]struct{}{}, map[registry.GroupKey]struct{}{}
+	pending := k.pending
+	k.pending = map[string]struct{}{}
 	k.mu.Unlock()
 	ok = true
 	for name := range pending {
@@ -97,9 +98,6 @@ func (k *catalog) syncPending() (ok bool) {
 			k.mark(name)
 			ok = false
 		}
-	}
-	for key := range groups {
-		c.syncGroup(key)
 	}
 	return ok
 }
@@ -170,7 +168,7 @@ func (k *catalog) hasLogs(t *engine.Topic) bool {
 	return false
 }
 
-// spread has a master give a topic partitions on its shard, and tell the cluster of its groups.
+// spread has a master give a topic partitions on its shard, and check its groups.
 func (k *catalog) spread(ctx context.Context, name string) error {
 	c := k.cluster
 	t, _ := c.broker.Topic(name)
@@ -189,7 +187,7 @@ func (k *catalog) spread(ctx context.Context, name string) error {
 			return err
 		}
 	}
-	return c.shareGroups(ctx, t)
+	return c.checkGroups(ctx, t)
 }
 
 // await returns the topic of a log that the master sends, or nil if it has been deleted.

@@ -269,20 +269,24 @@ func (c *Cluster) checkDrained(ctx context.Context, t *engine.Topic, consumed bo
 			return fmt.Errorf("keys of %s still go to it, so send TOPIC RESPREAD %[1]s", t.Name)
 		}
 	}
-	if delayed := t.Report().Delayed; delayed > 0 {
-		return fmt.Errorf("%d delayed messages of %s are not yet due, so wait for them", delayed, t.Name)
+	term, err := c.broker.Term()
+	if err != nil {
+		return err
 	}
-	for _, p := range t.Local() {
-		bounds := p.Log.Bounds()
-		if bounds.First == bounds.Next {
-			continue
-		}
-		if !consumed {
-			return fmt.Errorf("it holds messages of %s, so wait for them to expire, or add consumed=true to drop what all groups have acknowledged", t.Name)
-		}
-		if err := c.checkConsumed(ctx, p); err != nil {
-			return err
+	for _, l := range c.broker.Store().Logs() { // so that what was on its way in is counted
+		if l.ID().Topic == t.ID {
+			if err := term.Settle(ctx, l); err != nil {
+				return err
+			}
 		}
 	}
-	return nil
+	switch report := t.Report(); {
+	case report.Delayed > 0:
+		return fmt.Errorf("%d delayed messages of %s are not yet due, so wait for them", report.Delayed, t.Name)
+	case report.Messages == 0:
+		return nil
+	case !consumed:
+		return fmt.Errorf("it holds messages of %s, so wait for them to expire, or add consumed=true to drop what all groups have acknowledged", t.Name)
+	}
+	return c.checkConsumed(ctx, t)
 }

@@ -3,9 +3,11 @@ package cluster
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/imagomq/imago/cluster/registry"
 	"github.com/imagomq/imago/engine"
+	"github.com/imagomq/imago/engine/log"
 	"github.com/imagomq/imago/protocol"
 )
 
@@ -31,11 +33,36 @@ func (c *Cluster) UndefineGroup(ctx context.Context, topic protocol.TopicID, nam
 	return nil
 }
 
-func (c *Cluster) syncGroup(registry.GroupKey)                      {}
-func (c *Cluster) shareGroups(context.Context, *engine.Topic) error { return nil }
-func (c *Cluster) checkConsumed(context.Context, *engine.Partition) error {
-	return errors.New("its groups are unknown")
+// checkGroups has a master drop the groups of a topic that were deleted elsewhere, and define for the
+// cluster those from its time alone.
+func (c *Cluster) checkGroups(ctx context.Context, t *engine.Topic) error {
+	term, err := c.broker.Term()
+	if l := c.broker.Store().Find(log.ID{Topic: t.ID, Kind: log.Groups}); err != nil || l == nil {
+		return nil
+	}
+	return term.CheckGroups(ctx, t)
 }
 
-type groupKey struct{}
-type relayedMember struct{}
+// checkConsumed says who may still want this shard's messages of a topic.
+func (c *Cluster) checkConsumed(ctx context.Context, t *engine.Topic) error {
+	term, err := c.broker.Term()
+	if err != nil {
+		return err
+	}
+	names := c.view.GroupNames(t.ID)
+	if len(names) == 0 {
+		return fmt.Errorf("no group has read its messages of %s, so wait for them to expire", t.Name)
+	}
+	for _, name := range names {
+		g, err := term.Group(ctx, t, name)
+		if err != nil {
+			return err
+		}
+		if report, err := g.Report(); err != nil {
+			return err
+		} else if report.Lag > 0 || len(report.Cursors) == 0 {
+			return fmt.Errorf("the group %s has not finished its messages of %s, so wait for it", name, t.Name)
+		}
+	}
+	return nil
+}

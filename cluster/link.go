@@ -36,6 +36,7 @@ type call struct {
 	// standing means that frames go on after the +OK, as for SUB. Then done is called for the +OK and
 	// again for what ends them.
 	standing bool
+	tag      uint64
 }
 
 // newLink links to a shard's master, for as long as it is that; or with no shard, to any broker.
@@ -143,10 +144,17 @@ func (l *link) start(request protocol.Frame, waiting *call) {
 		return
 	}
 	l.lastTag++
-	request.Tag, l.calls[l.lastTag] = l.lastTag, waiting
+	request.Tag, waiting.tag, l.calls[l.lastTag] = l.lastTag, l.lastTag, waiting
 	l.out = request.Append(l.out)
 	l.mu.Unlock()
 	nudge(l.wake)
+}
+
+// forget ends a standing call that the other broker has ended in silence.
+func (l *link) forget(standing *call) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.calls, standing.tag)
 }
 
 // ask is start for a caller that waits. If the context ends first the link is broken, so that each is

@@ -60,6 +60,17 @@ func init() {
 		protocol.Find:      (*relay).find,
 		protocol.TopicInfo: (*relay).topicInfo,
 		protocol.TopicList: (*relay).topicList,
+
+		protocol.Pull:  (*relay).pull,
+		protocol.Sub:   (*relay).subscribe,
+		protocol.Renew: (*relay).renew,
+		protocol.Leave: (*relay).leave,
+
+		protocol.GroupList:    (*relay).reportGroups,
+		protocol.GroupInfo:    (*relay).reportGroups,
+		protocol.GroupSeek:    (*relay).changeGroup,
+		protocol.GroupDelete:  (*relay).changeGroup,
+		protocol.GroupRedrive: (*relay).changeGroup,
 	}
 }
 

@@ -162,13 +162,13 @@ func (s *found) advance() error {
 }
 
 // rows asks a broker for the ROWs of a request.
-func rows[T any](ctx context.Context, l *link, request protocol.Frame) (all []T, ok *protocol.Frame, err error) {
-	ok, err = l.ask(ctx, request, func(f *protocol.Frame) error {
+func rows[T any](ctx context.Context, l *link, request protocol.Frame) (all []T, err error) {
+	_, err = l.ask(ctx, request, func(f *protocol.Frame) error {
 		var row T
 		all = append(all, row)
 		return json.Unmarshal(f.Payload, &all[len(all)-1])
 	})
-	return all, ok, err
+	return all, err
 }
 
 // addShards adds what each shard holds to the reports of topics. A shard that is out of reach is named.
@@ -180,7 +180,7 @@ func (y *relay) addShards(ctx context.Context, r *engine.Request, reports []prot
 		var theirs []protocol.TopicReport
 		source, done, err := y.reader(shard)
 		if err == nil {
-			theirs, _, err = rows[protocol.TopicReport](ctx, source, *r.Frame)
+			theirs, err = rows[protocol.TopicReport](ctx, source, *r.Frame)
 			done()
 		}
 		byID := map[protocol.TopicID]protocol.TopicReport{}
