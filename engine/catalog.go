@@ -17,10 +17,6 @@ import (
 
 // A topic's folder holds its definition as sealed JSON. Renaming that file is the step that deletes
 // the topic, so a folder that merely lacks it is never taken for a deleted one.
-const (
-	definitionName = "topic"
-	deletedName    = "deleted"
-)
 
 func (b *Broker) lookup(name string) *Topic {
 	t, _ := b.topics.Load(name)
@@ -117,7 +113,7 @@ func StoredTopics(fsys disk.FS) (topics []Stored, err error) {
 func isFolder(e disk.Entry) bool { return e.IsDir }
 
 func readDefinition(fsys disk.FS, id protocol.TopicID) (*protocol.Topic, error) {
-	data, err := disk.ReadSealed(fsys, path.Join(log.TopicDir(id), definitionName))
+	data, err := disk.ReadSealed(fsys, path.Join(log.TopicDir(id), log.TopicName))
 	if err != nil {
 		return nil, err
 	}
@@ -133,7 +129,7 @@ func (b *Broker) recoverDefinition(id protocol.TopicID) (*protocol.Topic, error)
 		return definition, nil
 	}
 	entries, listErr := fsys.List(dir)
-	deleted := slices.ContainsFunc(entries, func(e disk.Entry) bool { return e.Name == deletedName })
+	deleted := slices.ContainsFunc(entries, func(e disk.Entry) bool { return e.Name == log.DeletedName })
 	hasLogs := slices.ContainsFunc(entries, isFolder)
 	if listErr != nil || !errors.Is(err, fs.ErrNotExist) || hasLogs && !deleted {
 		return nil, fmt.Errorf("a topic's definition cannot be read; restore that file from a backup: %w", errors.Join(err, listErr))
@@ -167,7 +163,7 @@ func (b *Broker) applyTopic(definition *protocol.Topic) error {
 	if err := disk.MkdirAll(fsys, dir); err != nil {
 		return err
 	}
-	if err := disk.WriteFile(fsys, path.Join(dir, definitionName), disk.Seal(data)); err != nil {
+	if err := disk.WriteFile(fsys, path.Join(dir, log.TopicName), disk.Seal(data)); err != nil {
 		return err
 	}
 	b.install(definition)
@@ -197,7 +193,7 @@ func (b *Broker) RemoveTopic(t *Topic) error {
 
 func (b *Broker) removeTopic(t *Topic) error {
 	fsys, dir := b.store.FS(), log.TopicDir(t.ID)
-	if err := fsys.Rename(path.Join(dir, definitionName), path.Join(dir, deletedName)); err != nil {
+	if err := fsys.Rename(path.Join(dir, log.TopicName), path.Join(dir, log.DeletedName)); err != nil {
 		return err
 	}
 	// From here the deletion may be durable, so the topic must take nothing more, whatever fails.
