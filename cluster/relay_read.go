@@ -126,7 +126,7 @@ func (s *found) start(ctx context.Context, c *Cluster, shard string, request []b
 	if s.peer, err = c.dial(ctx, address); err != nil {
 		return protocol.AsError(err, protocol.Unavailable)
 	}
-	watched, _ := c.whileMaster(ctx, shard, address) //nolint:govet // it ends with ctx
+	watched, _ := c.whileMaster(ctx, shard, address) // it ends with ctx
 	context.AfterFunc(watched, s.peer.close)
 	if err = s.peer.write(request); err == nil {
 		err = s.advance()

@@ -15,9 +15,6 @@ import (
 	"github.com/imagomq/imago/protocol"
 )
 
-// A topic's folder holds its definition as sealed JSON. Renaming that file is the step that deletes
-// the topic, so a folder that merely lacks it is never taken for a deleted one.
-
 func (b *Broker) lookup(name string) *Topic {
 	t, _ := b.topics.Load(name)
 	topic, _ := t.(*Topic)
@@ -191,6 +188,8 @@ func (b *Broker) RemoveTopic(t *Topic) error {
 	return b.removeTopic(t)
 }
 
+// removeTopic renames the topic's definition, which is the step that deletes it. So a folder that merely
+// lacks that file is never taken for a deleted topic's.
 func (b *Broker) removeTopic(t *Topic) error {
 	fsys, dir := b.store.FS(), log.TopicDir(t.ID)
 	if err := fsys.Rename(path.Join(dir, log.TopicName), path.Join(dir, log.DeletedName)); err != nil {

@@ -37,8 +37,7 @@ type GroupSpec struct {
 	Policy group.Policy
 }
 
-// Opening says whether opening a group created it, and then how many messages lie before its start on
-// this broker.
+// Opening says whether opening a group created it, and then how many messages lie before its start.
 type Opening struct {
 	Created bool
 	Skipped uint64
@@ -202,7 +201,14 @@ func (tg *topicGroups) create(ctx context.Context, name string, spec GroupSpec) 
 	if err != nil {
 		return nil, opening, err
 	}
-	maps.Copy(starts, remote)
+	firsts, err := tg.term.broker.cluster.Locate(ctx, tg.topic, protocol.Position{Kind: protocol.First})
+	if err != nil {
+		return nil, opening, err
+	}
+	for number, start := range remote {
+		starts[number] = start
+		opening.Skipped += group.Span{From: firsts[number], To: start}.Len()
+	}
 	maps.DeleteFunc(starts, func(_ int, offset uint64) bool { return offset == 0 })
 	proposal := group.Definition{Name: name, ID: rand.Uint64(), Mode: spec.Mode, Filter: spec.Filter, Starts: starts, Policy: spec.Policy}
 	standing, err := tg.define(ctx, name, &proposal)
