@@ -6,12 +6,13 @@ import (
 	"strings"
 
 	"github.com/imagomq/imago/clients/imago"
+	"github.com/imagomq/imago/clients/internal/load"
 	"github.com/imagomq/imago/protocol"
 )
 
 var (
 	imagoGo   = &system{"imago", "imago", startImago, goClient{}.connect}
-	imagoText = &system{"imago by text", "imago", startImago, connectText}
+	imagoText = &system{"imago by text", "imago", startImago, connectText(0)}
 	imagoS2   = &system{"imago with S2", "imago", startImago, goClient{codec: imago.S2}.connect}
 	imagoZstd = &system{"imago with Zstd", "imago", startImago, goClient{codec: imago.Zstd}.connect}
 	imagoNATS = &system{"imago by nats.go", "imago", startImagoStream, stockClient.connect}
@@ -108,26 +109,5 @@ func (c *goClient) read(ctx context.Context, each sink) error {
 }
 
 func (c *goClient) readWith(ctx context.Context, config imago.ReaderConfig, each sink) error {
-	partitions, err := c.Partitions(ctx, topic)
-	for i := 0; err == nil && i < len(partitions); i++ {
-		err = c.readPartition(ctx, partitions[i], config, each)
-	}
-	return err
-}
-
-func (c *goClient) readPartition(ctx context.Context, partition int, config imago.ReaderConfig, each sink) error {
-	reader, err := c.NewReader(ctx, topic, partition, config)
-	if err != nil {
-		return err
-	}
-	defer reader.Close()
-	for record, err := range reader.All(ctx) {
-		if err != nil {
-			return err
-		}
-		if err := each(partition, record.Payload); err != nil {
-			return err
-		}
-	}
-	return nil
+	return load.Read(ctx, c.Client, topic, config, each)
 }

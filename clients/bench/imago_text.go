@@ -20,16 +20,19 @@ type textClient struct {
 	replies *bufio.Reader
 }
 
-func connectText(ctx context.Context, s *servers) (conn, error) {
-	socket, replies, err := greeted(s.nodes[0].addr)
-	if err != nil {
-		return nil, err
+// connectText sends its PUBs to the node with this index.
+func connectText(node int) func(context.Context, *servers) (conn, error) {
+	return func(ctx context.Context, s *servers) (conn, error) {
+		socket, replies, err := greeted(s.nodes[node].addr)
+		if err != nil {
+			return nil, err
+		}
+		c, err := goClient{}.connect(ctx, s)
+		if err != nil {
+			socket.Close()
+		}
+		return &textClient{c, socket, replies}, err
 	}
-	c, err := goClient{}.connect(ctx, s)
-	if err != nil {
-		socket.Close()
-	}
-	return &textClient{c, socket, replies}, err
 }
 
 // greeted connects, and reads the broker's INFO.
@@ -53,8 +56,8 @@ func (c *textClient) close() {
 func (c *textClient) bulk(ctx context.Context, open func() feed) error {
 	const perWrite = 1024
 	unanswered := make(chan int, window/perWrite-2) // the writer and the reader each hold one more
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error {
+	both, ctx := errgroup.WithContext(ctx)
+	both.Go(func() error {
 		defer close(unanswered)
 		var requests []byte
 		for next, count := open(), perWrite; count == perWrite; {
@@ -76,7 +79,7 @@ func (c *textClient) bulk(ctx context.Context, open func() feed) error {
 		}
 		return nil
 	})
-	group.Go(func() error {
+	both.Go(func() error {
 		for count := range unanswered {
 			if err := c.awaitAcks(count); err != nil {
 				return err
@@ -84,7 +87,7 @@ func (c *textClient) bulk(ctx context.Context, open func() feed) error {
 		}
 		return nil
 	})
-	return group.Wait()
+	return both.Wait()
 }
 
 func appendPub(to []byte, m *protocol.Message) []byte {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -27,8 +26,8 @@ var (
 	jetStreamFast         = fastClient.on("JetStream, fast batches", 1, "")
 	jetStreamAlways       = stockClient.on("JetStream always", 1, "sync_interval: always")
 	jetStreamAlwaysAtomic = batchClient.on("JetStream always, atomic batches", 1, "sync_interval: always")
-	jetStreamR3           = stockClient.on("JetStream R3", 3, "")
-	jetStreamR3Fast       = fastClient.on("JetStream R3, fast batches", 3, "")
+	jetStreamR3           = stockClient.on("JetStream R3", replicas, "")
+	jetStreamR3Fast       = fastClient.on("JetStream R3, fast batches", replicas, "")
 )
 
 const (
@@ -55,7 +54,6 @@ func (c natsClient) on(name string, replicas int, setting string) *system {
 		if err != nil {
 			return nil, err
 		}
-		s.master = func() (*process, error) { return c.leader(r.ctx, s) }
 		return s, r.await(func() error { return c.createStream(r.ctx, s) })
 	}, c.connect}
 }
@@ -71,7 +69,7 @@ func startNATS(r *run, replicas int, setting string) (*servers, error) {
 		s.nodes, routes = append(s.nodes, p), append(routes, route)
 	}
 	for i, p := range s.nodes {
-		config := fmt.Sprintf("server_name: node%d\nlisten: %q\njetstream {\nstore_dir: data\n%s\n}\n", i, p.addr, setting)
+		config := fmt.Sprintf("server_name: %q\nlisten: %q\njetstream {\nstore_dir: data\n%s\n}\n", strings.ReplaceAll(p.addr, ".", "_"), p.addr, setting)
 		if replicas > 1 {
 			config += fmt.Sprintf("cluster {name: bench, listen: %q, routes: [\"nats://%s\"]}\n", routes[i], strings.Join(routes, `", "nats://`))
 		}
@@ -82,19 +80,12 @@ func startNATS(r *run, replicas int, setting string) (*servers, error) {
 	return s, nil
 }
 
-// connect prefers the stream's leader, which saves a hop.
 func (c natsClient) connect(_ context.Context, s *servers) (conn, error) {
-	addrs := s.addrs()
-	if c.replicated = len(addrs) > 1; c.replicated {
-		leader, err := s.master()
-		if err != nil {
-			return nil, err
-		}
-		addrs = slices.Insert(slices.DeleteFunc(addrs, func(addr string) bool { return addr == leader.addr }), 0, leader.addr)
-	}
-	return &c, c.dial(addrs)
+	c.replicated = len(s.nodes) > 1
+	return &c, c.dial(s.addrs())
 }
 
+// dial prefers the first address: that of the stream's leader, which saves a hop.
 func (c *natsClient) dial(addrs []string) error {
 	nc, err := nats.Connect(strings.Join(addrs, ","), nats.DontRandomize(), nats.ReconnectWait(10*time.Millisecond))
 	if err != nil {
@@ -114,25 +105,14 @@ func (c natsClient) createStream(ctx context.Context, s *servers) error {
 	// A cluster that has no leader yet does not answer.
 	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
 	defer cancel()
-	_, err := c.js.CreateStream(ctx, jetstream.StreamConfig{
+	stream, err := c.js.CreateStream(ctx, jetstream.StreamConfig{
 		Name: topic, Subjects: []string{topic}, Replicas: len(s.nodes),
 		AllowAtomicPublish: c.batches, AllowBatchPublish: c.batches,
 	})
+	if err == nil && len(s.nodes) > 1 && !s.putFirst(strings.ReplaceAll(stream.CachedInfo().Cluster.Leader, "_", ".")) {
+		return errors.New("the stream has no leader")
+	}
 	return err
-}
-
-func (c natsClient) leader(ctx context.Context, s *servers) (*process, error) {
-	if err := c.dial(s.addrs()); err != nil {
-		return nil, err
-	}
-	defer c.close()
-	stream, err := c.js.Stream(ctx, topic)
-	if err != nil {
-		return nil, err
-	}
-	var node int
-	_, err = fmt.Sscanf(stream.CachedInfo().Cluster.Leader, "node%d", &node)
-	return s.nodes[node], err
 }
 
 func natsMessage(m *protocol.Message) *nats.Msg {
@@ -281,9 +261,9 @@ func (c *natsClient) pull(ctx context.Context, count int, each sink) error {
 	return c.pullWith(ctx, jetstream.ConsumerConfig{AckPolicy: jetstream.AckNonePolicy}, count, each)
 }
 
-func (c *natsClient) consume(ctx context.Context, shared bool, count int, each sink) error {
-	config := jetstream.ConsumerConfig{Durable: "group", AckPolicy: jetstream.AckAllPolicy, MaxAckPending: window}
-	if shared {
+func (c *natsClient) consume(ctx context.Context, g group, count int, each sink) error {
+	config := jetstream.ConsumerConfig{Durable: g.name, AckPolicy: jetstream.AckAllPolicy, MaxAckPending: window}
+	if g.shared {
 		config.AckPolicy = jetstream.AckExplicitPolicy
 	}
 	return c.pullWith(ctx, config, count, each)

@@ -127,8 +127,9 @@ func (l *lab) measure(ctx context.Context, rows []row) results {
 func (l *lab) runOnce(ctx context.Context, t trial) (figures []float64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, patience+10*l.span)
 	defer cancel()
-	r := &run{lab: l, trial: t, ctx: ctx, folder: filepath.Join(l.home, "run")}
-	if err := os.Mkdir(r.folder, 0o700); err != nil {
+	folder := filepath.Join(l.home, "run")
+	r := &run{lab: l, trial: t, ctx: ctx, folder: folder}
+	if err := os.Mkdir(folder, 0o700); err != nil {
 		return nil, err
 	}
 	figures, err = t.work.do(r)
@@ -140,7 +141,7 @@ func (l *lab) runOnce(ctx context.Context, t trial) (figures []float64, err erro
 			err = errors.Join(err, p.lastWords())
 		}
 	}
-	err = errors.Join(err, os.RemoveAll(r.folder))
+	err = errors.Join(err, os.RemoveAll(folder))
 	syscall.Sync()
 	return figures, err
 }

@@ -69,7 +69,7 @@ func parseOptions(args []string, usage io.Writer) (o options, err error) {
 	systems := flags.String("systems", "", "run only these `systems`, of "+strings.Join(families, ","))
 	flags.IntVar(&o.runs, "runs", 5, "take the median of this many runs")
 	flags.DurationVar(&o.span, "time", time.Second, "publish for this long in each run")
-	stored := flags.String("stored", "10GB", "the `size` of the larger store in row 17, and ten times that of row 16's")
+	stored := flags.String("stored", "10GB", "the `size` of the larger store in row 17; other large backlogs are shares of it")
 	quick := flags.Bool("quick", false, "short for -runs 1 -time 400ms -stored 1GB")
 	flags.BoolVar(&o.sweep, "sweep", false, "run imago alone, off the usual path, instead of the comparison")
 	flags.StringVar(&o.dir, "dir", "/var/tmp", "keep the data under this `folder`, which must be on a real disk")

@@ -22,7 +22,6 @@ type process struct {
 	args         []string
 	cmd          *exec.Cmd
 	exited       chan struct{}
-	silenced     bool
 }
 
 // newProcess gives a server a free address and a folder in the run's.
@@ -92,11 +91,6 @@ func command(ctx context.Context, args ...string) *exec.Cmd {
 	dieWithParent(cmd.SysProcAttr)
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	return cmd
-}
-
-func (p *process) signal(signal os.Signal) error {
-	p.silenced = p.silenced || signal == syscall.SIGSTOP
-	return p.cmd.Process.Signal(signal)
 }
 
 func (p *process) kill() {

@@ -91,8 +91,8 @@ func (c redisClient) read(ctx context.Context, each sink) error {
 	}
 	step := max(1, (last-first)*redisBatch/count)
 	replies := make(chan chan rueidis.RedisResult, redisDepth-1)
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error {
+	both, ctx := errgroup.WithContext(ctx)
+	both.Go(func() error {
 		defer close(replies)
 		for from := first; from <= last; from += step {
 			reply := make(chan rueidis.RedisResult, 1)
@@ -101,14 +101,14 @@ func (c redisClient) read(ctx context.Context, each sink) error {
 			case <-ctx.Done():
 				return ctx.Err()
 			}
-			group.Go(func() error {
+			both.Go(func() error {
 				reply <- c.Do(context.Background(), c.B().Xrange().Key(topic).Start(fmt.Sprint(from)).End(fmt.Sprint(from+step-1)).Build())
 				return nil
 			})
 		}
 		return nil
 	})
-	group.Go(func() error {
+	both.Go(func() error {
 		for reply := range replies {
 			if err := deliverRange(<-reply, each); err != nil {
 				return err
@@ -116,7 +116,7 @@ func (c redisClient) read(ctx context.Context, each sink) error {
 		}
 		return nil
 	})
-	return group.Wait()
+	return both.Wait()
 }
 
 // extent gives the stream's first and last milliseconds, and its length.

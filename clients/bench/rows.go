@@ -1,6 +1,14 @@
 package main
 
-import "github.com/imagomq/imago/clients/internal/load"
+import (
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/imagomq/imago/clients/internal/load"
+)
 
 const usualSize = 128
 
@@ -16,6 +24,14 @@ var (
 	crowdSpread = publishing("64 connections over 256 partitions", traffic{Shape: keyed, partitions: 256, clients: 64, waiters: 1})
 	single      = publishing("one in flight", traffic{waiters: 1})
 
+	ordered         = consuming("an ordered group", false)
+	shared          = consuming("a shared group", true)
+	delivery        = delivering("delivery", 0)
+	delayed         = delivering("delayed delivery", 250*time.Millisecond)
+	killed          = stalling("a killed master", syscall.SIGKILL)
+	silent          = stalling("a silent master", syscall.SIGSTOP)
+	idle, idleCrowd = idling(0), idling(10_000)
+
 	linesByClient  = carryingLines("lines by the Go client", million, throughClient)
 	linesByCommand = carryingLines("lines by the command", million, throughCommand)
 )
@@ -24,6 +40,7 @@ var (
 func comparison(stored uint64) []row {
 	durable := []figure{bulk.on(redisAlways), bulk.on(jetStreamAlwaysAtomic)}
 	jetStreamRead := []figure{bulk.on(jetStream).nth(readBack), bulk.on(jetStreamFast).nth(readBack).as("JetStream, pushed")}
+	heap, large, small := growing(stored/4).on(imagoGo), storing(stored).on(imagoGo), storing(stored/10).on(imagoGo).as(humanize.Bytes(stored/10))
 	const onePartition = "one partition"
 	return []row{
 		newRow(1, "bulk publish, Go client", messageRate, bulk.on(imagoGo),
@@ -41,6 +58,9 @@ func comparison(stored uint64) []row {
 		newRow(7, "256 partitions by key: 64 connections", messageRate, crowdSpread.on(imagoGo), times(0.5, crowd.on(imagoGo).as(onePartition))),
 		newRow(8, "reading a backlog", messageRate, bulk.on(imagoGo).nth(readBack),
 			times(5, append(jetStreamRead, bulk.on(redisAlways).nth(readBack).as("Redis"))...), times(30, jetStreamRead...)),
+		newRow(11, "bulk publish, three replicas", messageRate, bulk.on(imagoR3), times(10, bulk.on(jetStreamR3), bulk.on(jetStreamR3Fast))),
+		newRow(12, "publishes stalled by a killed master", duration, killed.on(imagoR3), within(1), times(0.2, killed.on(jetStreamR3))),
+		newRow(12, "by a silent one, with a 4 s session", duration, silent.on(imagoR3), within(4+1)),
 		newRow(13, "bulk publish, with a key and an id", messageRate, bulkIDs.on(imagoGo),
 			times(5, bulkIDs.on(jetStream), bulkIDs.on(jetStreamFast))),
 		newRow(14, "imago pub, a million lines", messageRate, linesByCommand.on(imagoGo).nth(linesIn),
@@ -49,5 +69,15 @@ func comparison(stored uint64) []row {
 			times(0.5, linesByClient.on(imagoGo).nth(linesOut).as("the Go client"))),
 		newRow(15, "stock nats.go, asynchronous publish", messageRate, bulk.on(imagoNATS), times(3, bulk.on(jetStream))),
 		newRow(15, "stock nats.go, fetch", messageRate, bulk.on(imagoNATS).nth(readBack), times(3, bulk.on(jetStream).nth(readBack))),
+		newRow(16, "resident memory, idle", memory, idle.on(imagoGo), within(20e6), beside(idle.on(jetStream))),
+		newRow(16, "with 10,000 idle connections", memory, idleCrowd.on(imagoGo), within(100e6)),
+		newRow(16, fmt.Sprintf("heap with a backlog of %s", humanize.Bytes(stored/4)), memory, heap.nth(heapOfLarge),
+			times(1.25, heap.nth(heapOfSmall).as("a tenth of it"))),
+		newRow(17, fmt.Sprintf("restart after a kill, %s stored", humanize.Bytes(stored)), duration, large.nth(restart), times(2, small.nth(restart))),
+		newRow(17, "one key look-up", duration, large.nth(lookUp), times(2, small.nth(lookUp))),
+		newRow(17, "the first look-up after the restart", duration, large.nth(firstLookUp), beside(small.nth(firstLookUp))),
+		newRow(18, "bulk publish over TLS", messageRate, bulk.on(imagoTLS), times(0.5, bulk.on(imagoGo).as("plain TCP"))),
+		newRow(19, "scanning for a tag that 1% have", messageRate, filtering.on(imagoGo).nth(filtered),
+			times(1, filtering.on(imagoGo).nth(unfiltered).as("no filter"))),
 	}
 }

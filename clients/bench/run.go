@@ -82,10 +82,11 @@ func (r *run) profile() (finish func() error, err error) {
 		return nil, errors.Join(err, client.Close())
 	}
 	broker := r.servers.nodes[0]
-	running := broker.signal(syscall.SIGUSR1) == nil
+	toggle := func() bool { return broker.cmd.Process.Signal(syscall.SIGUSR1) == nil }
+	running := toggle()
 	return func() error {
 		pprof.StopCPUProfile()
-		if !running || broker.silenced || broker.signal(syscall.SIGUSR1) != nil {
+		if !running || !toggle() {
 			return client.Close()
 		}
 		return errors.Join(client.Close(), r.await(func() error {

@@ -35,6 +35,7 @@ func sweep() (rows []row) {
 	shell := carryingLines("lines by the shell tools", 20_000, throughShell).on(imagoGo)
 	return append(rows,
 		newRow(7, "bulk publish while a backlog is read", messageRate, publishingWhileReading.on(imagoGo), usual),
+		newRow(8, "text PUB forwarded by a replica", messageRate, bulk.on(imagoR3Forwarded), beside(bulk.on(imagoR3Text).as("sent to the master"))),
 		newRow(9, "imago-pub", messageRate, shell.nth(linesIn)),
 		newRow(9, "imago-sub", messageRate, shell.nth(linesOut)))
 }

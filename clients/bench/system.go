@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/x509"
 	"errors"
+	"slices"
 
 	"github.com/imagomq/imago/protocol"
 )
@@ -26,13 +27,20 @@ type system struct {
 	connect func(ctx context.Context, s *servers) (conn, error)
 }
 
-// servers are the running processes of a system.
+// servers are the running processes of a system. The first is the topic's master.
 type servers struct {
 	nodes       []*process
 	authority   *x509.CertPool // if they use TLS
 	windowBytes int            // holds imago's producers to the window; 0 leaves their default
-	// master, in a cluster, tells which node takes the topic's messages.
-	master func() (*process, error)
+}
+
+// putFirst reports whether it found the node.
+func (s *servers) putFirst(addr string) bool {
+	i := slices.Index(s.addrs(), addr)
+	if i >= 0 {
+		s.nodes[0], s.nodes[i] = s.nodes[i], s.nodes[0]
+	}
+	return i >= 0
 }
 
 func (s *servers) addrs() (addrs []string) {
@@ -62,9 +70,13 @@ type conn interface {
 
 // member is a conn that can consume in a group.
 type member interface {
-	// consume gives a new group's first count messages, and waits until their acks are taken. They are
-	// cumulative, or if shared one for each message.
-	consume(ctx context.Context, shared bool, count int, each sink) error
+	// consume gives a new group's first count messages, and waits until their acks are taken.
+	consume(ctx context.Context, g group, count int, each sink) error
+}
+
+type group struct {
+	name   string
+	shared bool // each message is acknowledged, not each run of them
 }
 
 // errEnough ends a reading that has had all its messages.

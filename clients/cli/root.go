@@ -26,6 +26,7 @@ func commands() []*cobra.Command {
 		checkCommand(),
 		backupCommand(),
 		archiveCommand(),
+		benchCommand(),
 		versionCommand(),
 		completionCommand(),
 	}

@@ -1,7 +1,7 @@
 // Package load makes the messages of a load test and checks them when they are read back. A payload
 // is a function of its sender and its number, so nothing that was sent needs to be kept.
 //
-// It imports protocol and nothing else of imago.
+// It imports protocol and the Go client, and nothing of the broker.
 package load
 
 import (
@@ -80,7 +80,7 @@ func (l *Load) Sent() (count int) {
 // body is what follows a label.
 func (l *Load) body(label uint64) []byte {
 	size := l.shape.Size << min(bits.TrailingZeros64(label+1), l.shape.Doublings)
-	return l.bytes[label*uint64(l.shape.Size)%period:][:size-labelSize]
+	return l.bytes[label%period*uint64(l.shape.Size)%period:][:size-labelSize]
 }
 
 // Sender makes a numbered run of messages, for one goroutine.
