@@ -21,7 +21,7 @@ import (
 //	40  u64  producer                             \
 //	48  u64  sequence                              \ see Origin
 //	56  u64  serial                                /
-//	64  u32  version of the key map               /
+//	64  u32  version of the key map               /  once stored, the log's mark
 //	68  u32  size of the body once decompressed
 //	72       body: the records (see Message), compressed as one by the codec
 //
@@ -102,6 +102,9 @@ func FirstBatch(data []byte) (Batch, bool) {
 // BodyIntact reports whether the body matches its checksum.
 func (b Batch) BodyIntact() bool { return le.Uint32(b[atBodySum:]) == Checksum(b[HeaderSize:]) }
 
+// Size is the size of the batch as its header gives it.
+func (b Batch) Size() int { return int(le.Uint32(b[atSize:])) }
+
 // Count is the number of messages.
 func (b Batch) Count() int { return int(le.Uint32(b[atCount:])) }
 
@@ -158,6 +161,18 @@ func (b Batch) Stamp(offset uint64, unixMilli int64, epoch uint32) {
 	le.PutUint64(b[atOffset:], offset)
 	le.PutUint64(b[atTime:], uint64(unixMilli))
 	le.PutUint32(b[atEpoch:], epoch)
+	b.sumHeader()
+}
+
+// MarkPosition is where in the header a stored batch has its Mark.
+const MarkPosition = atKeyVersion
+
+// Mark tells which log stored the batch. It takes the place of Origin.KeyVersion, whose work is done.
+func (b Batch) Mark() uint32 { return le.Uint32(b[MarkPosition:]) }
+
+// SetMark rewrites the mark in place.
+func (b Batch) SetMark(mark uint32) {
+	le.PutUint32(b[MarkPosition:], mark)
 	b.sumHeader()
 }
 

@@ -71,9 +71,7 @@ func (t *Tenure) End(cause *protocol.Error) {
 // protocol.MaxReused is kept, not copied, so the caller must leave it alone.
 func (t *Tenure) Append(l *Log, b protocol.Batch) error {
 	now := t.store.options.Now().UnixMilli()
-	origin := b.Origin()
-	origin.KeyVersion = l.mark
-	b.SetOrigin(origin)
+	b.SetMark(l.mark)
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -88,7 +86,7 @@ var ErrNotNext = errors.New("the batch does not continue the log")
 func (t *Tenure) Copy(l *Log, b protocol.Batch) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if b.Offset() != l.next || b.Origin().KeyVersion != l.mark {
+	if b.Offset() != l.next || b.Mark() != l.mark {
 		return ErrNotNext
 	}
 	return t.enqueue(l, b)

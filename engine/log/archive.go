@@ -39,7 +39,7 @@ func archiveWalker(name string, data []byte) walker {
 	w := walker{data: data, end: math.MaxUint64}
 	w.offset, _, _ = parseSegmentName(path.Base(name))
 	if b, ok := protocol.FirstBatch(data); ok {
-		w.mark, w.offset = b.Origin().KeyVersion, b.Offset()
+		w.mark, w.offset = b.Mark(), b.Offset()
 		return w
 	}
 	if id, ok := ParseLogDir(path.Dir(name)); ok {
@@ -48,7 +48,7 @@ func archiveWalker(name string, data []byte) walker {
 	}
 	for at := range data {
 		if b, ok := protocol.FirstBatch(data[at:]); ok {
-			w.mark = b.Origin().KeyVersion
+			w.mark = b.Mark()
 			break
 		}
 	}

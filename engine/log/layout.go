@@ -226,3 +226,13 @@ func (id identity) encode() []byte {
 	data, _ := json.Marshal(id) // a number and a string always encode
 	return append(data, '\n')
 }
+
+// PeekStorageID reads a folder's storage id without opening it. It is "" if the folder is new or a
+// restored backup.
+func PeekStorageID(fsys disk.FS) (string, error) {
+	id, err := readIdentity(fsys)
+	if isMissing(err) {
+		return "", nil
+	}
+	return id.StorageID, err
+}

@@ -140,7 +140,7 @@ func TestMoreSegmentsThanFilesAndMappings(t *testing.T) {
 	}
 }
 
-func TestIdleLogsHoldNothing(t *testing.T) {
+func TestSoakIdleLogsHoldNothing(t *testing.T) {
 	const logs = 10_000
 	r := newRig(t, Options{})
 	for p := range uint32(logs) {

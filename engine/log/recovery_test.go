@@ -53,7 +53,7 @@ func stamped(offset uint64, payloads ...[]byte) protocol.Batch {
 		payloads = [][]byte{payloadAt(offset)}
 	}
 	b := batchOf(payloads...)
-	b.SetOrigin(protocol.Origin{KeyVersion: orders.mark()})
+	b.SetMark(orders.mark())
 	b.Stamp(offset, dawn.UnixMilli(), 1)
 	return b
 }
@@ -125,7 +125,7 @@ func TestDamageSinceTheCheckpointIsNotCut(t *testing.T) {
 
 func TestBatchesInsidePayloadsAreNotServed(t *testing.T) {
 	foreign := stamped(2, []byte("forged"))
-	foreign.SetOrigin(protocol.Origin{KeyVersion: ID{Topic: 7}.mark()})
+	foreign.SetMark(ID{Topic: 7}.mark())
 	r := newRig(t, Options{})
 	r.fill(orders, 1)
 	r.append(orders, stamped(0), stamped(1), foreign)

@@ -166,7 +166,7 @@ func (l *Log) findHole(b protocol.Batch) (hole, error) {
 		return hole{}, err
 	}
 	misfit := fmt.Errorf("%w: it is not what the damage held", ErrNotNext)
-	if b.Next() > e.end || b.Origin().KeyVersion != l.mark {
+	if b.Next() > e.end || b.Mark() != l.mark {
 		return hole{}, misfit
 	}
 	if size == 0 && (b.Offset() == e.segment.base || b.Offset() < first) {
@@ -203,4 +203,17 @@ func (l *Log) replaceMissing(lost *segment, base uint64) *segment {
 	seg := &segment{base: base}
 	l.segments[l.segmentAt(lost.base)] = seg
 	return seg
+}
+
+// CopyGap is Copy for offsets, up to next, that are damaged on the master beyond repair. It appends a
+// batch that fails its checksum, so that they read as damaged here too and the log can go on.
+func (t *Tenure) CopyGap(l *Log, next uint64, epoch uint32) error {
+	var builder protocol.Builder
+	builder.Add(&protocol.Message{})
+	model, bounds := builder.Finish(protocol.Uncompressed), l.Bounds()
+	model.SetMark(l.mark)
+	model.Stamp(bounds.Next, bounds.LastTime, epoch)
+	gap := model.AppendPart(nil, bounds.Next, int(next-bounds.Next), protocol.Records{0})
+	gap[len(gap)-1]++
+	return t.Copy(l, gap)
 }

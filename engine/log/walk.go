@@ -48,7 +48,7 @@ func (w *walker) batchAt(at int64) (protocol.Batch, bool) {
 		return nil, false
 	}
 	b, ok := protocol.FirstBatch(w.data[at:])
-	return b, ok && b.Origin().KeyVersion == w.mark && b.Offset() < b.Next() && b.Next() <= w.end
+	return b, ok && b.Mark() == w.mark && b.Offset() < b.Next() && b.Next() <= w.end
 }
 
 func (w *walker) pass(b protocol.Batch) { w.place = place{w.at + int64(len(b)), b.Next()} }
