@@ -19,24 +19,24 @@ var indexing = struct {
 // keyIndexes is a partition's state for look-ups.
 type keyIndexes struct {
 	*lookup.Index
-	// seen is the part of the log that upkeep has dealt with.
-	seen struct{ first, committed uint64 }
+	// seen is the log as upkeep last found it, and how far it has dealt with it.
+	seen struct{ first, committed, indexed uint64 }
 }
 
 // indexPace shares out the upkeep goroutine's time for indexing.
 type indexPace struct {
 	credit  time.Duration
-	bytesIn uint64
+	arrived uint64 // messages, since the last upkeep
 }
 
 // renew is called once an upkeep. Indexing gives way to heavy publishing, as a look-up builds what is missing.
-func (pace *indexPace) renew(bytesIn uint64) {
-	const heavy = 16 << 20
+func (pace *indexPace) renew() {
+	const heavy = 100_000
 	share := upkeepInterval / 4
-	if bytesIn-pace.bytesIn > heavy {
+	if pace.arrived > heavy {
 		share = upkeepInterval / 100
 	}
-	pace.credit, pace.bytesIn = min(pace.credit+share, share), bytesIn
+	pace.credit, pace.arrived = min(pace.credit+share, share), 0
 }
 
 // indexKeys is called every second.
@@ -44,9 +44,10 @@ func (p *Partition) indexKeys(ctx context.Context) error {
 	bounds, seen, pace := p.Log.Bounds(), &p.keys.seen, &p.Topic.broker.indexPace
 	if bounds.First != seen.first {
 		p.keys.Expire(bounds.First)
-		seen.first = bounds.First
 	}
-	for bounds.Committed != seen.committed && pace.credit > 0 && ctx.Err() == nil {
+	pace.arrived += bounds.Committed - min(bounds.Committed, seen.committed)
+	seen.first, seen.committed = bounds.First, bounds.Committed
+	for bounds.Committed != seen.indexed && pace.credit > 0 && ctx.Err() == nil {
 		started := time.Now()
 		more, err := p.keys.Extend(indexing.upkeepLag)
 		pace.credit -= time.Since(started)
@@ -56,7 +57,7 @@ func (p *Partition) indexKeys(ctx context.Context) error {
 			return err
 		}
 		if !more {
-			seen.committed = bounds.Committed
+			seen.indexed = bounds.Committed
 		}
 	}
 	return nil

@@ -19,7 +19,7 @@ func (b *Broker) runUpkeep(ctx context.Context) {
 			return
 		case <-ticker.C:
 		}
-		b.indexPace.renew(b.counters.bytesIn.Load())
+		b.indexPace.renew()
 		for _, t := range b.Topics() {
 			if err := t.upkeep(ctx); err != nil && ctx.Err() == nil && t.Err() == nil {
 				b.logger.Error("a topic's upkeep failed", "topic", t.Name, "error", err)

@@ -198,7 +198,7 @@ func (x *Index) save(pieces []*piece, p *piece, fresh []uint64) error {
 				return err
 			})
 			if err != nil {
-				return nil // it is marked, and the next Extend starts again from there
+				return err // the piece is marked, and the next Extend starts again from there
 			}
 		}
 		for _, entry := range fresh {
