@@ -84,3 +84,6 @@ func (s standalone) Forward(p *Partition, _ protocol.Batch, _ bool, done func(pr
 }
 
 func (standalone) Relay(_ context.Context, _ *Request, local func() error) error { return local() }
+
+// Brokers says who serves each shard. It is empty on a standalone broker. The caller must not change it.
+func (b *Broker) Brokers() map[string]protocol.ShardRoute { return b.cluster.Brokers() }

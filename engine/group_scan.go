@@ -76,7 +76,7 @@ func (s *scan) done() bool { return len(s.spans) == 0 || s.room == 0 || s.taker.
 // leaveToReplica sizes a grant by the backlog's average message, so that the master reads none of it.
 func (s *scan) leaveToReplica() bool {
 	t, next := s.taker, s.spans[0]
-	backlog := func() int64 { return t.source.backlog(next.From) }
+	backlog := func() int64 { return t.source.Backlog(next.From) }
 	if s.replica = t.source.Topic.broker.cluster.ReplicaFor(backlog); s.replica == "" {
 		return false
 	}

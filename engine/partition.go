@@ -136,8 +136,8 @@ func (p *Partition) Trim(ctx context.Context, offset uint64) error {
 	return p.messages.trim(ctx, offset)
 }
 
-// backlog is about how many bytes follow an offset.
-func (p *Partition) backlog(offset uint64) (bytes int64) {
+// Backlog is about how many bytes follow an offset.
+func (p *Partition) Backlog(offset uint64) (bytes int64) {
 	for _, span := range p.Log.Segments() {
 		if offset < span.Next && span.Base < span.Next {
 			bytes += int64(float64(span.Size) * float64(span.Next-max(offset, span.Base)) / float64(span.Next-span.Base))

@@ -62,7 +62,7 @@ func get(ctx context.Context, r *Request) error {
 	r.OK = r.OK.Uint("count", uint64(out.Count)).Uint("next", next)
 	if out.Batches {
 		r.OK = r.OK.Text("topic", t.ID.String())
-		r.OK = r.OK.Text("replica", r.broker.cluster.ReplicaFor(func() int64 { return p.backlog(next) }))
+		r.OK = r.OK.Text("replica", r.broker.cluster.ReplicaFor(func() int64 { return p.Backlog(next) }))
 	}
 	r.OK = r.OK.Uint("end", max(next, p.Log.Committed()))
 	return nil
