@@ -17,6 +17,7 @@ import (
 	"github.com/imagomq/imago/conf"
 	"github.com/imagomq/imago/engine"
 	"github.com/imagomq/imago/engine/disk"
+	"github.com/imagomq/imago/engine/nats"
 	"github.com/imagomq/imago/protocol"
 	"github.com/imagomq/imago/protocol/server"
 )
@@ -38,6 +39,7 @@ type Node struct {
 	listener net.Listener
 	broker   *engine.Broker
 	cluster  *cluster.Cluster // nil for a standalone broker
+	nats     *nats.Server
 	server   *server.Server
 	tls      *certificates // nil without TLS
 	web      *web
@@ -56,7 +58,7 @@ func Start(ctx context.Context, config conf.Config, options Options) (*Node, err
 	options.Version = cmp.Or(options.Version, "devel")
 	n := &Node{options: options, config: config, logger: cmp.Or(options.Logger, slog.New(slog.DiscardHandler))}
 	n.web = newWeb(n)
-	for _, step := range []func(context.Context) error{n.loadTLS, n.listen, n.openBroker, n.createTopics, n.serve, n.startMember, n.web.start} {
+	for _, step := range []func(context.Context) error{n.loadTLS, n.listen, n.openBroker, n.createTopics, n.openNATS, n.serve, n.startMember, n.linkNATS, n.web.start} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, n.Shutdown(context.WithoutCancel(ctx)))
 		}
@@ -126,7 +128,10 @@ func (n *Node) openEngine(fsys disk.FS, options engine.Options) (err error) {
 	return err
 }
 
-func (n *Node) greet(info *protocol.Info) { info.TLSRequired = n.tls != nil }
+func (n *Node) greet(info *protocol.Info) {
+	info.TLSRequired = n.tls != nil
+	nats.Greet(info)
+}
 
 func (n *Node) createTopics(ctx context.Context) error {
 	if n.cluster != nil {
@@ -141,7 +146,7 @@ func (n *Node) createTopics(ctx context.Context) error {
 
 func (n *Node) serve(context.Context) (err error) {
 	options := server.Options{Limits: serverLimits(n.config), Logger: n.logger, TLS: n.tls.serverConfig(), TLSGreeting: n.broker.Greeting}
-	if n.server, err = server.New(n.listener, n.broker, options); err != nil {
+	if n.server, err = server.New(n.listener, n.nats, options); err != nil {
 		return err
 	}
 	n.onShutdown(n.server.Shutdown)

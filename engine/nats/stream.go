@@ -1,0 +1,147 @@
+package nats
+
+import (
+	"cmp"
+	"encoding/json"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/imagomq/imago/engine"
+	"github.com/imagomq/imago/protocol"
+)
+
+// The labels in which a topic keeps what NATS has and imago's own settings lack.
+const (
+	streamLabel = "nats.stream" // a streamConfig
+	purgedLabel = "nats.purged" // the offset below which every broker must drop the messages
+)
+
+// A stream's name has no dots, and a topic's has no tildes.
+
+func streamName(topic string) string { return strings.ReplaceAll(topic, ".", "~") }
+
+func topicName(stream string) string { return strings.ReplaceAll(stream, "~", ".") }
+
+// stream is one definition of a topic, as NATS sees it. It never changes.
+type stream struct {
+	name       string
+	ownSubject []byte
+	topic      *engine.Topic
+	definition *protocol.Topic
+	partition  *engine.Partition
+	config     streamConfig
+	declared   bool // through the JetStream API
+}
+
+// newStream returns nil for a topic whose partition 0 went with its shard.
+func newStream(t *engine.Topic) *stream {
+	st := &stream{name: streamName(t.Name), ownSubject: []byte(t.Name), topic: t, definition: t.Definition()}
+	var err error
+	if st.partition, err = t.Partition(0); err != nil {
+		return nil
+	}
+	st.config, st.declared = configOf(st.definition)
+	return st
+}
+
+func purgedOf(definition *protocol.Topic) uint64 {
+	offset, _ := strconv.ParseUint(cmp.Or(definition.Labels[purgedLabel], "0"), 10, 64)
+	return offset
+}
+
+// configOf prefers the topic's settings to its label, as TOPIC UPDATE may have changed them.
+func configOf(definition *protocol.Topic) (c streamConfig, declared bool) {
+	declared = json.Unmarshal([]byte(definition.Labels[streamLabel]), &c) == nil
+	settings := definition.Settings
+	c.Name, c.MaxAge = streamName(definition.Name), time.Duration(settings.Retention.Age)
+	if c.Discard != discardNew {
+		c.MaxBytes = settings.Retention.Bytes
+	}
+	c.fillDefaults()
+	c.Duplicates = time.Duration(settings.DedupeWindow)
+	return c, declared
+}
+
+func setLabel(definition *protocol.Topic, name string, value []byte) {
+	if definition.Labels == nil {
+		definition.Labels = map[string]string{}
+	}
+	definition.Labels[name] = string(value)
+}
+
+func (st *stream) refusesWhenFull() bool {
+	return st.config.MaxBytes > 0 && st.config.Discard == discardNew
+}
+
+// size is about how many bytes a stream of this broker's shard holds.
+func (st *stream) size() int64 { return st.partition.Backlog(st.partition.Log.Bounds().First) }
+
+// place keeps a key or an id where imago's own clients put it, in a topic that is theirs.
+func (st *stream) place(m *protocol.Message) (*engine.Partition, error) {
+	if key := m.Placement(); !st.declared && len(key) > 0 {
+		return st.topic.PartitionFor(key)
+	}
+	return st.partition, nil
+}
+
+// catalog is all the streams at one time. It never changes.
+type catalog struct {
+	stale  <-chan struct{}
+	byName map[string]*stream
+	claims tree[*stream]
+}
+
+func (c *catalog) current() bool {
+	if c == nil {
+		return false
+	}
+	select {
+	case <-c.stale:
+		return false
+	default:
+		return true
+	}
+}
+
+// streams returns a catalog that reflects every change that has been acknowledged.
+func (s *Server) streams() *catalog {
+	if c := s.catalog.Load(); c.current() {
+		return c
+	}
+	s.catalogMu.Lock()
+	defer s.catalogMu.Unlock()
+	old := s.catalog.Load()
+	if old.current() {
+		return old
+	}
+	next := &catalog{stale: s.broker.TopicsChanged(), byName: map[string]*stream{}}
+	for _, t := range s.broker.Topics() {
+		var st *stream
+		if old != nil {
+			st = old.byName[streamName(t.Name)]
+		}
+		if st == nil || st.definition != t.Definition() {
+			st = newStream(t)
+		}
+		if st == nil {
+			continue
+		}
+		next.byName[st.name] = st
+		for _, subject := range st.config.Subjects {
+			next.claims.add(subject, st)
+		}
+	}
+	s.catalog.Store(next)
+	return next
+}
+
+// chooseClaimant keeps a topic that is made later from taking a subject away from a stream.
+func chooseClaimant(claimants []*stream) (chosen *stream) {
+	for _, st := range claimants {
+		if chosen == nil || st.declared && (!chosen.declared || st.definition.Created.Before(chosen.definition.Created)) {
+			chosen = st
+		}
+	}
+	return chosen
+}
