@@ -7,31 +7,28 @@ import (
 	"fmt"
 	"net"
 	"strconv"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/imagomq/imago/protocol"
 )
 
-// textClient publishes in bulk with pipelined text PUBs, and leaves the rest to the Go client.
+// textClient publishes with text PUBs on one socket, and reads back with the Go client.
 type textClient struct {
-	conn
+	servers *servers
 	socket  net.Conn
 	replies *bufio.Reader
+
+	mu      sync.Mutex
+	request []byte
 }
 
 // connectText sends its PUBs to the node with this index.
 func connectText(node int) func(context.Context, *servers) (conn, error) {
-	return func(ctx context.Context, s *servers) (conn, error) {
+	return func(_ context.Context, s *servers) (conn, error) {
 		socket, replies, err := greeted(s.nodes[node].addr)
-		if err != nil {
-			return nil, err
-		}
-		c, err := goClient{}.connect(ctx, s)
-		if err != nil {
-			socket.Close()
-		}
-		return &textClient{c, socket, replies}, err
+		return &textClient{servers: s, socket: socket, replies: replies}, err
 	}
 }
 
@@ -41,16 +38,32 @@ func greeted(addr string) (net.Conn, *bufio.Reader, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	replies := bufio.NewReaderSize(socket, 64<<10)
+	replies := bufio.NewReaderSize(socket, 16<<10)
 	if _, err = replies.ReadSlice('\n'); err != nil {
 		socket.Close()
 	}
 	return socket, replies, err
 }
 
-func (c *textClient) close() {
-	c.socket.Close()
-	c.conn.close()
+func (c *textClient) close() { c.socket.Close() }
+
+func (c *textClient) read(ctx context.Context, each sink) error {
+	reader, err := goClient{}.connect(ctx, c.servers)
+	if err != nil {
+		return err
+	}
+	defer reader.close()
+	return reader.read(ctx, each)
+}
+
+func (c *textClient) publish(_ context.Context, m *protocol.Message) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.request = appendPub(c.request[:0], m)
+	if _, err := c.socket.Write(c.request); err != nil {
+		return err
+	}
+	return c.awaitAcks(1)
 }
 
 func (c *textClient) bulk(ctx context.Context, open func() feed) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"time"
 
 	"github.com/redis/rueidis"
 	"golang.org/x/sync/errgroup"
@@ -11,12 +12,16 @@ import (
 	"github.com/imagomq/imago/protocol"
 )
 
-var redisAlways = &system{"Redis always", "redis", startRedis, connectRedis}
+var (
+	redisAlways = &system{"Redis always", "redis", startRedis, connectRedis(0)}
+	// A short pause lets concurrent calls share a write, and so a sync.
+	redisAlwaysPausing = &system{"Redis always, 20 µs flush delay", "redis", startRedis, connectRedis(20 * time.Microsecond)}
+)
 
 const (
 	// redisBatch is how many entries go in a transaction. Redis syncs after each 16 KiB of plain
 	// commands that it reads, but only once for a transaction.
-	redisBatch = 1000
+	redisBatch = 4000
 	// redisDepth is how many transactions or ranges are in flight, so that neither side idles.
 	redisDepth = 4
 )
@@ -36,11 +41,14 @@ func startRedis(r *run, _ int) (*servers, error) {
 // cannot end; a call ends anyway when its server is killed.
 type redisClient struct{ rueidis.Client }
 
-func connectRedis(_ context.Context, s *servers) (conn, error) {
-	client, err := rueidis.NewClient(rueidis.ClientOption{
-		InitAddress: s.addrs(), ForceSingleClient: true, PipelineMultiplex: -1, DisableCache: true, DisableRetry: true,
-	})
-	return redisClient{client}, err
+func connectRedis(flushDelay time.Duration) func(context.Context, *servers) (conn, error) {
+	return func(_ context.Context, s *servers) (conn, error) {
+		client, err := rueidis.NewClient(rueidis.ClientOption{
+			InitAddress: s.addrs(), ForceSingleClient: true, PipelineMultiplex: -1, DisableCache: true, DisableRetry: true,
+			MaxFlushDelay: flushDelay,
+		})
+		return redisClient{client}, err
+	}
 }
 
 func (c redisClient) close() { c.Close() }

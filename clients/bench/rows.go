@@ -47,7 +47,7 @@ func comparison(stored uint64) []row {
 			times(10, durable...), times(20, bulk.on(jetStream), bulk.on(jetStreamFast))),
 		newRow(2, "bulk publish, pipelined text PUB", messageRate, bulk.on(imagoText), times(4, durable...)),
 		newRow(3, "64 goroutines, each waiting for its ack", messageRate, goroutines.on(imagoGo),
-			times(3, goroutines.on(redisAlways), goroutines.on(jetStreamAlways))),
+			times(3, goroutines.on(redisAlways), goroutines.on(redisAlwaysPausing), goroutines.on(jetStreamAlways))),
 		newRow(4, "64 connections, one message in flight each", messageRate, crowd.on(imagoGo),
 			times(1.1, crowd.on(redisAlways)), times(10, crowd.on(jetStreamAlways))),
 		newRow(5, "one publisher, one message in flight", messageRate, single.on(imagoGo),

@@ -10,13 +10,12 @@ import (
 
 // sweep lists the rows that leave the usual path, to find where imago's speed falls off.
 func sweep() (rows []row) {
-	usual, usualBytes := beside(bulk.on(imagoGo).as("usual bulk")), beside(bulk.on(imagoGo).nth(publishedBytes).as("usual bulk"))
-	usualRead := beside(bulk.on(imagoGo).nth(readBack).as("usual read"))
+	usual := bulk.on(imagoGo).as("the usual bulk")
 	add := func(number int, name string, s *system, t traffic) {
 		f := publishing(name, t).on(s)
-		rows = append(rows, newRow(number, name, messageRate, f, usual),
-			newRow(number, "  in bytes", byteRate, f.nth(publishedBytes), usualBytes),
-			newRow(number, "  read back", messageRate, f.nth(readBack), usualRead))
+		rows = append(rows, newRow(number, name, messageRate, f),
+			newRow(number, "  in bytes", byteRate, f.nth(publishedBytes), beside(usual.nth(publishedBytes))),
+			newRow(number, "  read back", byteRate, f.nth(readBackBytes), beside(usual.nth(readBackBytes))))
 	}
 	for _, size := range []int{16, 4 << 10, 64 << 10, 1 << 20, 8 << 20} {
 		add(1, "messages of "+humanize.IBytes(uint64(size)), imagoGo, traffic{Shape: load.Shape{Size: size}})
@@ -29,12 +28,12 @@ func sweep() (rows []row) {
 		add(5, fmt.Sprint("by key, partitions: ", n), imagoGo, traffic{Shape: keyed, partitions: n})
 	}
 	for _, n := range []int{1, 10, 100, 1000, 10_000} {
-		name := fmt.Sprint("one in flight each, connections: ", n)
-		rows = append(rows, newRow(6, name, messageRate, publishing(name, traffic{clients: n, waiters: 1}).on(imagoGo)))
+		name := fmt.Sprint("one text PUB in flight, connections: ", n)
+		rows = append(rows, newRow(6, name, messageRate, publishing(name, traffic{clients: n, waiters: 1}).on(imagoText)))
 	}
-	shell := carryingLines("lines by the shell tools", 20_000, throughShell).on(imagoGo)
+	shell := carryingLines("lines by the shell tools", 5000, throughShell).on(imagoGo)
 	return append(rows,
-		newRow(7, "bulk publish while a backlog is read", messageRate, publishingWhileReading.on(imagoGo), usual),
+		newRow(7, "bulk publish while a backlog is read", messageRate, publishingWhileReading.on(imagoGo), beside(usual)),
 		newRow(8, "text PUB forwarded by a replica", messageRate, bulk.on(imagoR3Forwarded), beside(bulk.on(imagoR3Text).as("sent to the master"))),
 		newRow(9, "imago-pub", messageRate, shell.nth(linesIn)),
 		newRow(9, "imago-sub", messageRate, shell.nth(linesOut)))

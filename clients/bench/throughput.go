@@ -70,6 +70,7 @@ const (
 	published = iota
 	publishedBytes
 	readBack
+	readBackBytes
 )
 
 // publishing times the traffic, and then the reading and checking of the backlog that it leaves.
@@ -88,8 +89,8 @@ func publishing(name string, t traffic) *work {
 		if err != nil {
 			return nil, err
 		}
-		count := float64(l.Sent())
-		return []float64{count / sending, float64(checker.Bytes()) / sending, count / reading}, checker.Complete()
+		count, size := float64(l.Sent()), float64(checker.Bytes())
+		return []float64{published: count / sending, publishedBytes: size / sending, readBack: count / reading, readBackBytes: size / reading}, checker.Complete()
 	}}
 }
 
