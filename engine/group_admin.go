@@ -61,7 +61,17 @@ func (g *Group) Seek(ctx context.Context, name string, partitions []*Partition, 
 	if err != nil {
 		return err
 	}
-	return g.commit(func() error { return g.machine.Seek(name, offsets) })
+	return g.commit(func() error {
+		held := make(map[*Member]uint64, len(g.members))
+		for _, m := range g.members {
+			held[m] = m.place.Held()
+		}
+		err := g.machine.Seek(name, offsets)
+		for m, before := range held {
+			m.shaken = m.shaken || m.place.Held() < before
+		}
+		return err
+	})
 }
 
 // Forget drops the cursors that a broadcast group keeps for a name, and returns once that is stored.

@@ -22,6 +22,7 @@ type Member struct {
 	// These are guarded by the group's lock.
 	place    *group.Member
 	left     bool
+	shaken   bool   // a seek took messages from it, and it has not been told
 	returned uint64 // calls of Nak and Release
 }
 

@@ -204,6 +204,13 @@ func (t *taker) accept() (err error) {
 	if gone := g.err(); gone != nil {
 		return gone
 	}
+	if t.batches && m.shaken && t.Count > 0 {
+		s.found, s.damaged, t.full = group.Found{}, 0, true
+	} else if t.batches && m.shaken {
+		// Such a client fetches ahead, so an ack for what it had could meet what it is given next.
+		s.found, s.damaged, m.shaken = group.Found{}, 0, false
+		err = protocol.Fenced.Errorf("a seek took back the messages of %s; drop them and pull again", g.Name)
+	}
 	// A client tells by one count which of its NAKs a reply has taken account of.
 	if overtaken := t.Count > 0 && t.returned != m.returned; overtaken || g.set.term.paused.Load() {
 		s.found, s.damaged, t.full = group.Found{}, 0, overtaken

@@ -1,0 +1,241 @@
+package imago
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"github.com/imagomq/imago/protocol"
+)
+
+// Run gives each message to handle. Success acknowledges it. After an error or a panic it is tried again,
+// and after its last attempt it becomes a dead letter. A handler may also answer its message itself.
+//
+// Run ends when the context does, at Close, or with Drain when nothing is left. It lets running handlers
+// finish, whose context outlasts its own, closes the consumer, and returns nil. An error is one that no
+// retry can cure, such as ErrDenied.
+func (k *Consumer) Run(ctx context.Context, handle func(ctx context.Context, d *Delivery) error) error {
+	if k.config.IDCache != nil {
+		handle = k.once(handle)
+	}
+	return k.run(ctx, func(p parcel) int { return k.handleEach(p, handle) })
+}
+
+// RunBatches is Run for a handler that takes, in order, whatever has come of one partition. Its result
+// answers all that it has not answered itself. A message that has failed before comes alone.
+func (k *Consumer) RunBatches(ctx context.Context, handle func(ctx context.Context, batch []Delivery) error) error {
+	if k.config.IDCache != nil {
+		handle = k.onceEach(handle)
+	}
+	return k.run(ctx, func(p parcel) int {
+		err := k.guard(func() error { return handle(k.ctx, p) })
+		k.answer(p, err)
+		return len(p)
+	})
+}
+
+func (k *Consumer) run(ctx context.Context, work func(parcel) (handled int)) error {
+	if err := k.working.take(k.pulling); err == nil {
+		stop := context.AfterFunc(ctx, func() { k.halt(ErrClosed) })
+		var handlers sync.WaitGroup
+		for range k.config.Concurrency {
+			handlers.Go(func() { k.work(ctx, work) })
+		}
+		handlers.Wait()
+		stop()
+		k.working.give()
+	}
+	cause := context.Cause(k.pulling)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), k.client.timeout)
+	defer cancel()
+	if err := k.Close(ctx); cause == nil || errors.Is(cause, ErrClosed) {
+		return err
+	}
+	return cause
+}
+
+func (k *Consumer) work(ctx context.Context, work func(parcel) int) {
+	for {
+		p, err := k.inbox.take(ctx, k.pulling)
+		if err != nil {
+			return
+		}
+		f, began, handled := p[0].fetch, time.Now(), 0
+		if f.seat.holds(&p[0]) {
+			handled = work(p)
+		}
+		if k.inbox.finish(p, handled, time.Since(began)) {
+			f.free()
+		}
+	}
+}
+
+// handleEach works through a parcel for as long as the consumer runs and holds the messages.
+func (k *Consumer) handleEach(p parcel, handle func(context.Context, *Delivery) error) (handled int) {
+	for pulse := k.pulse.Load(); handled < len(p); pulse = k.pulse.Load() {
+		if k.pulling.Err() != nil || !p[handled].fetch.seat.holds(&p[handled]) {
+			break
+		}
+		from := handled
+		err := k.guard(func() (err error) {
+			for more := true; more; more = err == nil && handled < len(p) && k.pulse.Load() == pulse {
+				handled++
+				err = handle(k.ctx, &p[handled-1])
+			}
+			return err
+		})
+		if err != nil {
+			k.answer(p[from:handled-1], nil)
+			from = handled - 1
+		}
+		k.answer(p[from:handled], err)
+	}
+	return handled
+}
+
+// guard turns a handler's panic into its error.
+func (k *Consumer) guard(handle func() error) (err error) {
+	defer func() {
+		if fault := recover(); fault != nil {
+			err = fmt.Errorf("a handler panicked: %v\n%s", fault, debug.Stack())
+			k.notify(Notice{Kind: Panicked, Err: err})
+		}
+	}()
+	return handle()
+}
+
+// answer gives one outcome to the messages that have none, a run of offsets at a time.
+func (k *Consumer) answer(p parcel, outcome error) {
+	a := answer{verb: protocol.Ack}
+	if outcome != nil {
+		a = answer{verb: protocol.Nak, delay: k.config.RetryInterval}
+	}
+	for len(p) > 0 {
+		d, n := &p[0], 1
+		if !d.answered {
+			for n < len(p) && !p[n].answered && p[n].Offset == d.Offset+uint64(n) {
+				n++
+			}
+			a.partition, a.from, a.to = d.Partition, d.Offset, d.Offset+uint64(n)
+			d.fetch.seat.answer(d.fetch, a)
+		}
+		p = p[n:]
+	}
+}
+
+// seen asks the id cache about a message.
+func (k *Consumer) seen(ctx context.Context, d *Delivery) bool {
+	seen, err := k.config.IDCache.Seen(ctx, d.ID(), d.repeat)
+	k.noteCacheFailure(err)
+	return seen && err == nil
+}
+
+// remember records a message whose handler succeeded, unless it asked for a retry.
+func (k *Consumer) remember(ctx context.Context, d *Delivery) {
+	if !d.refused {
+		k.noteCacheFailure(k.config.IDCache.Record(ctx, d.ID()))
+	}
+}
+
+func (k *Consumer) noteCacheFailure(err error) {
+	if err != nil {
+		k.notify(Notice{Kind: Retrying, Err: fmt.Errorf("the id cache failed, so a repeat may be handled: %w", err)})
+	}
+}
+
+func (k *Consumer) once(handle func(context.Context, *Delivery) error) func(context.Context, *Delivery) error {
+	return func(ctx context.Context, d *Delivery) error {
+		if k.seen(ctx, d) {
+			return nil
+		}
+		err := handle(ctx, d)
+		if err == nil {
+			k.remember(ctx, d)
+		}
+		return err
+	}
+}
+
+// onceEach is once for batches. The handler gets the runs between the repeats, one after another.
+func (k *Consumer) onceEach(handle func(context.Context, []Delivery) error) func(context.Context, []Delivery) error {
+	return func(ctx context.Context, batch []Delivery) error {
+		for len(batch) > 0 && batch[0].fetch.seat.holds(&batch[0]) {
+			ids := map[string]bool{}
+			n := 0
+			for n < len(batch) && !ids[batch[n].ID()] && !k.seen(ctx, &batch[n]) {
+				ids[batch[n].ID()] = true
+				n++
+			}
+			if n > 0 {
+				if err := handle(ctx, batch[:n:n]); err != nil {
+					return err
+				}
+			}
+			for i := range batch[:n] {
+				if batch[i].fetch.seat.holds(&batch[i]) {
+					k.remember(ctx, &batch[i])
+				}
+			}
+			n = max(n, 1)
+			for i := range batch[:n] {
+				batch[i].Ack()
+			}
+			batch = batch[n:]
+		}
+		return nil
+	}
+}
+
+// walk is Next's place in a parcel.
+type walk struct {
+	parcel parcel
+	next   int
+	began  time.Time
+	pulse  uint64
+}
+
+// Next returns the next message, waiting for one if need be. The caller answers it with Ack or Nak, at
+// any time and from any goroutine; until then the consumer keeps its lease. The id cache is not used.
+//
+// With Drain, the end is [io.EOF]. Any error but the context's is final.
+func (k *Consumer) Next(ctx context.Context) (*Delivery, error) {
+	for w := &k.walk; ; {
+		if w.next < len(w.parcel) {
+			d, pulse := &w.parcel[w.next], k.pulse.Load()
+			if w.next > 0 && pulse == w.pulse || k.pulling.Err() == nil && d.fetch.seat.holds(d) {
+				w.next, w.pulse = w.next+1, pulse
+				return d, nil
+			}
+		}
+		if w.parcel != nil {
+			k.inbox.finish(w.parcel, w.next, time.Since(w.began))
+			w.parcel, w.next = nil, 0
+		}
+		p, err := k.inbox.take(ctx, k.pulling)
+		if err != nil {
+			return nil, err
+		}
+		w.parcel, w.began = p, time.Now()
+	}
+}
+
+// Buffered is at most how many messages Next can return without waiting. A caller that buffers its output
+// flushes and acknowledges when it is 0.
+func (k *Consumer) Buffered() int { return len(k.walk.parcel) - k.walk.next }
+
+// All yields what Next returns. It ends after an error or, with Drain, when nothing is left.
+func (k *Consumer) All(ctx context.Context) iter.Seq2[*Delivery, error] {
+	return func(yield func(*Delivery, error) bool) {
+		for {
+			d, err := k.Next(ctx)
+			if errors.Is(err, io.EOF) || !yield(d, err) || err != nil {
+				return
+			}
+		}
+	}
+}
