@@ -4,7 +4,7 @@
 listen: 0.0.0.0:4272
 advertise: broker1.example.com:4272
 http: 0.0.0.0:4273
-data: /var/lib/imago
+data: /var/lib/imago/data
 
 tls:                       # for clients, replication and HTTP
   cert: /etc/imago/broker.pem
