@@ -38,6 +38,7 @@ type fault struct {
 	slow    time.Duration   // first wait this long
 	flipBit bool            // damage the last batch read
 	replica string          // advise this replica
+	behind  bool            // read as a broker that does not yet know what is committed
 }
 
 // newFakeCluster has a partition for each shard given. The master of shard a is the broker a:1.
@@ -247,6 +248,12 @@ func (c *fakeCluster) read(request *protocol.Frame, f fault) ([]byte, *protocol.
 	next, err := strconv.ParseUint(string(request.Args[2]), 10, 64)
 	if err != nil {
 		next = c.first
+	}
+	if string(request.Args[2]) == "last" {
+		next = c.end(partition)
+	}
+	if f.behind {
+		return protocol.NewLine(nil, request.Tag, protocol.OK).Uint("next", 0).Uint("end", 0).Text("topic", c.route.ID.String()).End(), nil
 	}
 	if next < c.first || next > c.end(partition) {
 		return nil, &protocol.Error{Code: protocol.OutOfRange, First: c.first, Next: c.end(partition), Text: "no such offset"}

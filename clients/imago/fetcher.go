@@ -53,6 +53,11 @@ func (f *fetcher) try(ctx context.Context) (cursor, error) {
 	if err := f.updateRoute(ctx); err != nil && (f.route == nil || !retriable(err)) {
 		return cursor{}, err
 	}
+	if f.config.Drain && !f.opened && len(f.route.Brokers) > 0 {
+		if err := f.findEnd(ctx); err != nil {
+			return cursor{}, f.refused(ctx, err)
+		}
+	}
 	addr, wait, err := f.choose()
 	if err != nil {
 		f.route.expire()
@@ -85,6 +90,24 @@ func (f *fetcher) try(ctx context.Context) (cursor, error) {
 		return cursor{}, f.damaged(err)
 	}
 	return cursor{}, f.refused(ctx, err)
+}
+
+// findEnd asks for last, which in a cluster alone is sure to follow every acknowledged message. The
+// end in a reply from a replica, or from a master that is still taking over, may fall short.
+func (f *fetcher) findEnd(ctx context.Context) error {
+	addr, err := f.route.master(f.partition)
+	if err != nil {
+		return err
+	}
+	reply, err := f.client.call(ctx, addr, request{verb: protocol.Get, operands: func(l protocol.Line) protocol.Line {
+		return l.Arg(f.topic).Number(uint64(f.partition)).Arg(FromLast().String()).Text("format", "batch").Uint("max", 1)
+	}})
+	if err != nil {
+		return err
+	}
+	fields := reply.OK.Operands()
+	f.end = fields.Uint("next")
+	return fields.Err()
 }
 
 func (f *fetcher) updateRoute(ctx context.Context) error {
@@ -143,7 +166,7 @@ func (f *fetcher) accept(reply *Reply) (cursor, error) {
 		next = messages.batches[len(messages.batches)-1].Next()
 	}
 	if !f.opened {
-		f.opened, f.topicID, f.end = true, id, end
+		f.opened, f.topicID, f.end = true, id, max(f.end, end)
 	}
 	f.position, f.suspect = FromOffset(next), false
 	if advised := fields.Text("replica"); advised != "" && time.Since(f.replicaFailed) > replicaRest {
@@ -201,6 +224,6 @@ func (f *fetcher) skipTo(next uint64, cause error) error {
 func (f *fetcher) restart() error {
 	gap := f.skipTo(0, ErrRecreated)
 	f.route.expire()
-	f.position, f.opened, f.topicID, f.replica = FromFirst(), false, 0, ""
+	f.position, f.opened, f.topicID, f.end, f.replica = FromFirst(), false, 0, 0, ""
 	return gap
 }

@@ -131,7 +131,15 @@ func TestReaderTakesTheBacklogFromAReplicaAndTheEndFromTheMaster(t *testing.T) {
 		c.fill(10)
 		c.onRequest(at("first", 1, fault{replica: "a:2"}))
 		wantEqual(t, story(t, c.reader()), numbered(10, 0))
-		wantEqual(t, []int{c.count("a:1 GET"), c.count("a:2 GET")}, []int{2, 3})
+		wantEqual(t, []int{c.count("a:1 GET"), c.count("a:2 GET")}, []int{3, 3})
+	})
+}
+
+func TestADrainDoesNotEndWhereALaggingBrokerDoes(t *testing.T) {
+	inBubble(t, "a", func(t *testing.T, c *fakeCluster) {
+		c.fill(4)
+		c.onRequest(at("first", 1, fault{behind: true}))
+		wantEqual(t, story(t, c.reader()), numbered(4, 0))
 	})
 }
 
