@@ -12,8 +12,6 @@ import (
 	"time"
 
 	"github.com/imagomq/imago/conf"
-	"github.com/imagomq/imago/engine"
-	"github.com/imagomq/imago/protocol"
 )
 
 // Limits of the HTTP listener.
@@ -29,34 +27,21 @@ const (
 type web struct {
 	node        *Node
 	address     string
+	started     time.Time
 	names       []string // see knowsHost
+	latency     latency
 	connections atomic.Int32
+	turns       chan struct{} // see inTurn
 	profiling   sync.Mutex
 	running     sync.WaitGroup // the listener and each connection
 }
 
-func newWeb(n *Node) *web { return &web{node: n, address: conf.Off, names: hostNames(n.config)} }
+func newWeb(n *Node) *web {
+	return &web{node: n, address: conf.Off, names: hostNames(n.config), turns: make(chan struct{}, maxWebQueries)}
+}
 
 // HTTPAddr is the address of the console and the metrics, or "off".
 func (n *Node) HTTPAddr() string { return n.web.address }
-
-// route is a row of the table of HTTP routes. All take GET and HEAD alone.
-type route struct {
-	pattern string
-	// right is checked on the pattern's {topic}, if it has one. A route that needs none tells nothing
-	// but whether the broker is well, so it also answers under any host name.
-	right protocol.Right
-	serve func(http.ResponseWriter, visit)
-}
-
-func (w *web) routes() []route {
-	return []route{
-		{"/debug/pprof/{profile...}", protocol.RightAdmin, w.profile},
-	}
-}
-
-// instrument is called before the engine opens.
-func (*web) instrument(*engine.Options) {}
 
 // start is called last, once clients are served.
 func (w *web) start(ctx context.Context) error {
@@ -68,7 +53,7 @@ func (w *web) start(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("%w; choose another address with --http, or give --http off", err)
 	}
-	w.address = listener.Addr().String()
+	w.address, w.started = listener.Addr().String(), time.Now()
 
 	mux := http.NewServeMux()
 	for _, r := range w.routes() {
