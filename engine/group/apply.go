@@ -114,6 +114,7 @@ func (d *decoder) definition(name string, id uint64) *Group {
 	d.require(mode == Ordered || mode == Shared || mode == Broadcast)
 	g := New(Definition{Name: name, ID: id, Mode: mode, Filter: Filter{d.text(), d.text()}, Starts: d.offsets()})
 	g.def.Policy.MaxAttempts = int(d.number(math.MaxInt32))
+	g.def.Policy.MaxOutstanding = int(d.number(MaxOutstanding))
 	for _, flag := range g.def.flags() {
 		*flag = d.number(1) == 1
 	}

@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"sort"
 	"time"
 )
@@ -79,7 +80,8 @@ func (c *cursor) reset(start uint64) {
 
 // headroom is how many more messages may become outstanding.
 func (c *cursor) headroom() uint64 {
-	return MaxOutstanding - max(c.outstanding, uint64(len(c.keys.links)))
+	limit := uint64(cmp.Or(c.group.def.Policy.MaxOutstanding, MaxOutstanding))
+	return limit - min(limit, max(c.outstanding, uint64(len(c.keys.links))))
 }
 
 // finish closes the messages in s, of which none is held.

@@ -41,11 +41,12 @@ type Definition struct {
 
 // Policy adapts a group to another protocol's rules. The zero value is imago's own.
 type Policy struct {
-	MaxAttempts int    // in place of the topic's, unless 0
-	Discard     bool   // a message that fails its last attempt is dropped, not dead-lettered
-	NoBackoff   bool   // a message that fails is due again at once
-	IgnoreKeys  bool   // in shared mode, a message holds back no other
-	Config      string // kept for the protocol, and never looked into
+	MaxAttempts    int    // in place of the topic's, unless 0
+	MaxOutstanding int    // in place of the higher limit of that name, unless 0
+	Discard        bool   // a message that fails its last attempt is dropped, not dead-lettered
+	NoBackoff      bool   // a message that fails is due again at once
+	IgnoreKeys     bool   // in shared mode, a message holds back no other
+	Config         string // kept for the protocol, and never looked into
 }
 
 // Admit checks the mode and filter that a request names. Either may be left empty.

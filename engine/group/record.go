@@ -12,7 +12,7 @@ import (
 //
 //	version, kind, name, id                          a recordDeleted ends here
 //	mode, tag, where, [partition, start]             \ only in a recordWhole, which
-//	attempts, four flags, config                      >
+//	attempts, outstanding, four flags, config         >
 //	dead-letter topic's id, [source, open up to]     / replaces all that came before
 //	wall time in Unix milliseconds
 //	highest sequence moved, highest sequence given out
@@ -110,7 +110,7 @@ func (e encoder) offsets(byPartition map[int]uint64) encoder {
 }
 
 func (e encoder) policy(def Definition) encoder {
-	e = e.count(def.Policy.MaxAttempts)
+	e = e.count(def.Policy.MaxAttempts).count(def.Policy.MaxOutstanding)
 	for _, flag := range def.flags() {
 		if *flag {
 			e = e.numbers(1)
