@@ -238,6 +238,14 @@ func askAny[T any](ctx context.Context, c *Client, ask func(ctx context.Context,
 	return none, errors.Join(failures...)
 }
 
+func (c *Client) askLast(addr string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if i := slices.Index(c.brokers, addr); i >= 0 {
+		c.brokers = append(slices.Delete(c.brokers, i, i+1), addr)
+	}
+}
+
 func (c *Client) prefer(addr string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -123,8 +123,13 @@ func (r *route) fresh() bool {
 	return !r.expired.Load() && r.changes == r.client.routeChanges.Load() && time.Since(r.fetched) < routeLifetime
 }
 
-// expire marks a route that has proved wrong, so that the next look-up fetches another.
-func (r *route) expire() { r.expired.Store(true) }
+// expire marks a route that has proved wrong, so that the next look-up fetches another. That asks
+// another broker first: one that is cut off from ZooKeeper would give the same answer for ever.
+func (r *route) expire() {
+	if !r.expired.Swap(true) {
+		r.client.askLast(r.source)
+	}
+}
 
 // has reports whether the partition exists and is not retired.
 func (r *route) has(partition int) bool {
