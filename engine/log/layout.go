@@ -19,6 +19,7 @@ import (
 // A data folder holds:
 //
 //	imago.json                     the format version and the storage id
+//	membership                     the cluster's record of the folder, if it is in one
 //	checkpoint                     where each log stood when the journal's generation began
 //	journal.0, journal.1
 //	reserve
@@ -31,9 +32,10 @@ import (
 //	    cut-<time>-<offset>        bytes that recovery cut off
 //	archive/<topic id>/<log>/      expired segments that were to be kept
 const (
-	IdentityName = "imago.json"
-	TopicName    = "topic"
-	DeletedName  = "deleted"
+	IdentityName   = "imago.json"
+	MembershipName = "membership"
+	TopicName      = "topic"
+	DeletedName    = "deleted"
 
 	checkpointName = "checkpoint"
 	unsettledName  = "unsettled"
