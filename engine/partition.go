@@ -57,6 +57,9 @@ func (p *Partition) errNotLed() error {
 	if _, err := p.Topic.broker.Term(); err != nil {
 		return err
 	}
+	if why := p.Topic.broker.refusal.Load(); why != nil {
+		return why
+	}
 	return protocol.Unavailable.Errorf("the broker has just taken over; try again")
 }
 

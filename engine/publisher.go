@@ -3,6 +3,7 @@ package engine
 import (
 	"bytes"
 	"context"
+	"errors"
 	"iter"
 	"sync"
 	"sync/atomic"
@@ -86,7 +87,7 @@ func (p *Publisher) Ready(partition *Partition, delayed bool) bool {
 		return true
 	}
 	term := partition.lead()
-	if term == nil {
+	if term == nil || term.broker.refusal.Load() != nil {
 		return true // it will be forwarded or refused
 	}
 	in, err := partition.intake(delayed)
@@ -141,10 +142,10 @@ func (p *Publisher) addBatch(partition *Partition, b protocol.Batch, note uint64
 	staged := pub.stage(to)
 	pub.entries = append(pub.entries, entry{staged, wholeBatch, 0, note})
 	pub.size += len(b)
-	if term := partition.lead(); term != nil {
-		staged.store(term, b)
-	} else {
+	if term := partition.lead(); term == nil {
 		staged.Stored(partition.errNotLed())
+	} else if err := staged.store(term, b); err != nil {
+		staged.Stored(err)
 	}
 }
 
@@ -186,8 +187,14 @@ func (p *Publisher) storeBuilt(staged *stagedBatch) {
 	b := builder.Finish(protocol.Uncompressed)
 	// While the mastership moves, a local batch goes the long way too, and later ones must not pass it.
 	if term := staged.partition.lead(); term != nil && pub.broker.refusal.Load() == nil && p.detours.Load() == 0 && staged.isReady(term) {
-		staged.store(term, b)
-		return
+		err := staged.store(term, b)
+		if err == nil {
+			return
+		}
+		if pub.broker.options.Cluster == nil || !errors.Is(err, protocol.NotMaster) {
+			staged.Stored(err)
+			return
+		}
 	}
 	detour := int32(0)
 	if staged.partition.IsLocal() && pub.broker.options.Cluster != nil {
@@ -227,20 +234,21 @@ func (s *stagedBatch) isReady(term *Term) bool {
 	return err != nil || in.ready(term)
 }
 
-func (s *stagedBatch) store(term *Term, b protocol.Batch) {
+// store returns the error of a batch that was not appended. Any other's outcome comes by Stored.
+func (s *stagedBatch) store(term *Term, b protocol.Batch) error {
 	in, err := s.partition.intake(s.delayed)
 	var next uint64
 	if err == nil {
 		s.receipt, next, err = in.store(term, b)
 	}
 	if err != nil {
-		s.Stored(err)
-		return
+		return err
 	}
 	if s.delayed {
 		term.delays.stored(s.partition)
 	}
 	term.AwaitPublished(in.log, next, s)
+	return nil
 }
 
 // Stored implements log.Waiter.

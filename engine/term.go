@@ -95,6 +95,17 @@ var errNotMaster = protocol.NotMaster.Errorf("another broker is the master; TOPI
 // RefusePublishes closes this broker's partitions to new messages, or with nil opens them again.
 func (b *Broker) RefusePublishes(why *protocol.Error) { b.refusal.Store(why) }
 
+// SyncAdmitted returns once every publish that got past RefusePublishes is synced.
+func (b *Broker) SyncAdmitted() error {
+	for _, t := range b.Topics() {
+		for in := range t.intakes {
+			in.mu.Lock()
+			in.mu.Unlock() //nolint:staticcheck // a publish holds it from the check to the append
+		}
+	}
+	return b.store.Sync()
+}
+
 // Go runs work that must return soon after its context, which is the term's, ends. If the term is
 // over it runs nothing and returns false.
 func (t *Term) Go(work func(ctx context.Context)) bool {
