@@ -108,6 +108,9 @@ func (k *catalog) sync(ctx context.Context, name string) error {
 	defer k.syncing.Unlock()
 	c := k.cluster
 	local, _ := c.broker.Topic(name)
+	if local != nil && c.adopting.Load() {
+		return nil
+	}
 	if shared, _ := c.view.Topic(name); local != nil && local.ID != shared.ID {
 		if keep, err := k.settleStray(ctx, local); keep || err != nil {
 			return err
@@ -173,7 +176,7 @@ func (k *catalog) spread(ctx context.Context, name string) error {
 	c := k.cluster
 	t, _ := c.broker.Topic(name)
 	shared, _ := c.view.Topic(name)
-	if t == nil || t.ID != shared.ID || !c.leads(c.options.Shard) {
+	if t == nil || t.ID != shared.ID || !c.leads(c.options.Shard) || c.adopting.Load() {
 		return nil
 	}
 	if !slices.Contains(shared.Shards, c.options.Shard) && slices.Contains(c.Shards(), c.options.Shard) {
@@ -223,6 +226,9 @@ func (k *catalog) await(ctx context.Context, id protocol.TopicID) (*engine.Topic
 func (c *Cluster) SwapTopic(ctx context.Context, old, next *protocol.Topic) error {
 	ctx, cancel := context.WithTimeout(ctx, c.patience())
 	defer cancel()
+	if c.adopting.Load() {
+		return errAdopting
+	}
 	name := next
 	if name == nil {
 		name = old

@@ -2,6 +2,7 @@
 // of cluster/registry, to the engine, and to the other brokers.
 //
 //	folder.go, join.go     which cluster and shard a data folder belongs to, and whether it may join
+//	adopt.go               gives a new ZooKeeper the topics and groups of a folder that outlived the old
 //	control.go             follows the state machine's plan, as master.go or as replica.go
 //	sender.go, stream.go   what a master sends a replica, and the format of it
 //	repair.go              mends damage from another broker's copy
@@ -51,13 +52,16 @@ type Cluster struct {
 	folder   *folder
 	broker   *engine.Broker
 	began    time.Time
+	// holdsMessages is true of a folder that held any at the start.
+	holdsMessages bool
 
 	routes    atomic.Pointer[routes]
 	catalog   catalog
 	repairs   repairs
 	forwarder forwarder
-	peers     sync.Map // *engine.Session -> *peerSession
-	relays    sync.Map // *engine.Session -> *relay
+	peers     sync.Map    // *engine.Session -> *peerSession
+	adopting  atomic.Bool // see membership.Adopting
+	relays    sync.Map    // *engine.Session -> *relay
 
 	mu          sync.Mutex // guards the machine, and the master's accounts
 	machine     *shard.Machine[*log.Log]
@@ -69,6 +73,7 @@ type Cluster struct {
 
 	ctx     context.Context
 	stop    context.CancelFunc
+	spawnMu sync.Mutex // orders spawn and Close
 	running sync.WaitGroup
 }
 
@@ -76,6 +81,9 @@ type Cluster struct {
 func (c *Cluster) lag() time.Duration { return c.options.Registry.SessionTimeout / 2 }
 
 func (c *Cluster) tick() time.Duration { return min(c.lag()/10, 50*time.Millisecond) }
+
+// stallLimit is how long a write may wait to commit. It is well past the dropping of a slow replica.
+func (c *Cluster) stallLimit() time.Duration { return 3 * c.lag() }
 
 // patience is how long a request waits for a shard to have a master that commits. It outlasts the
 // replacement of a silent one.
@@ -85,9 +93,23 @@ func (c *Cluster) patience() time.Duration {
 
 // Close leaves the cluster. The broker's connections have closed, and the broker closes next.
 func (c *Cluster) Close() {
+	c.spawnMu.Lock()
 	c.stop()
+	c.spawnMu.Unlock()
 	c.running.Wait()
 	c.registry.Close()
+}
+
+// spawn runs work that ends soon after c.ctx does. What starts after that, for a request that outlasted
+// the drain, only fails its caller, so Close need not wait for it.
+func (c *Cluster) spawn(work func()) {
+	c.spawnMu.Lock()
+	defer c.spawnMu.Unlock()
+	if c.ctx.Err() != nil {
+		go work()
+		return
+	}
+	c.running.Go(work)
 }
 
 func nudge(wake chan<- struct{}) {

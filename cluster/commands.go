@@ -97,11 +97,8 @@ func (c *Cluster) handOver(ctx context.Context, to int) (err error) {
 
 // StepDown hands over before a stop, if this broker is a master and has a replica that is running.
 func (c *Cluster) StepDown(ctx context.Context) {
-	hasReplica := func() bool {
-		return slices.ContainsFunc(c.view.Brokers(), func(b registry.Broker) bool { return b.Shard == c.options.Shard && b.Member != c.self })
-	}
 	// A replica that has just restarted may be a moment from being in sync.
-	for deadline := time.Now().Add(c.lag()); c.currentPlan().Role == shard.Lead && hasReplica(); {
+	for deadline := time.Now().Add(c.lag()); c.currentPlan().Role == shard.Lead && c.hasCompany(); {
 		err := c.handOver(ctx, shard.AnyBroker)
 		if err != nil && (time.Now().After(deadline) || !pause(ctx, c.tick())) {
 			c.logger.Warn("stopping without a handover", "error", err)

@@ -16,7 +16,7 @@ func (c *Cluster) runControl() {
 	endRole := func() {}
 	defer func() { endRole() }()
 	for {
-		damaged := c.isDamaged()
+		damaged := c.repairs.isDamaged()
 		plan := c.step(func() {
 			c.machine.SetDamaged(damaged)
 			c.machine.Tick(time.Since(c.began))
@@ -45,7 +45,7 @@ func (c *Cluster) runControl() {
 // observe takes in what has changed in the registry.
 func (c *Cluster) observe() {
 	changes := c.view.TakeChanges()
-	node, live, damaged := c.view.Shard(c.options.Shard), c.liveMembers(), c.isDamaged()
+	node, live, damaged := c.view.Shard(c.options.Shard), c.liveMembers(), c.repairs.isDamaged()
 	c.step(func() {
 		c.machine.SetDamaged(damaged)
 		c.machine.SetLive(live)
@@ -55,8 +55,14 @@ func (c *Cluster) observe() {
 	c.catalog.note(changes)
 }
 
-// isDamaged is true of a broker that another should lead in place of.
-func (c *Cluster) isDamaged() bool { return c.repairs.isDamaged() || c.broker.Store().Stats().Failed }
+// boundSyncs keeps a long sync.interval from making a sound broker look too slow to stay in sync.
+func (c *Cluster) boundSyncs() {
+	for store := c.broker.Store(); pause(c.ctx, c.lag()/2); {
+		if store.Stats().Sync.Batch {
+			_ = store.Sync() // a failure ends the broker's role
+		}
+	}
+}
 
 // step applies an event to the machine, commits what that allows, and returns the plan.
 func (c *Cluster) step(event func()) shard.Plan {
@@ -143,7 +149,7 @@ func (c *Cluster) propose() {
 	if !due {
 		return
 	}
-	c.running.Go(func() {
+	c.spawn(func() {
 		ctx, cancel := context.WithTimeout(c.ctx, c.options.Registry.SessionTimeout)
 		defer cancel()
 		outcome, err := c.registry.SwapShard(ctx, c.options.Shard, node)

@@ -9,11 +9,10 @@ import (
 
 	"github.com/imagomq/imago/cluster/shard"
 	"github.com/imagomq/imago/engine/disk"
+	"github.com/imagomq/imago/engine/log"
 )
 
-// membershipName is the file, of sealed JSON, by which a data folder remembers its cluster.
-const membershipName = "membership"
-
+// membership is the file, of sealed JSON, by which a data folder remembers its cluster.
 type membership struct {
 	Cluster string       `json:"cluster"`
 	Shard   string       `json:"shard"`
@@ -25,6 +24,8 @@ type membership struct {
 	Damage []damage `json:"damage,omitempty"`
 	// Suspect means that a log may lack its end, until the broker has caught up with a master.
 	Suspect bool `json:"suspect,omitempty"`
+	// Adopting means that the folder has topics and groups of a lost ZooKeeper, which this one may lack.
+	Adopting bool `json:"adopting,omitempty"`
 }
 
 type folder struct {
@@ -34,7 +35,7 @@ type folder struct {
 }
 
 func readMembership(fsys disk.FS) (m membership, err error) {
-	data, err := disk.ReadSealed(fsys, membershipName)
+	data, err := disk.ReadSealed(fsys, log.MembershipName)
 	if errors.Is(err, fs.ErrNotExist) {
 		return m, nil
 	} else if err != nil {
@@ -51,7 +52,7 @@ func (f *folder) update(change func(*membership)) error {
 	change(&next)
 	data, err := json.Marshal(next)
 	if err == nil {
-		err = disk.WriteFile(f.fs, membershipName, disk.Seal(data))
+		err = disk.WriteFile(f.fs, log.MembershipName, disk.Seal(data))
 	}
 	if err == nil {
 		f.saved = next

@@ -91,7 +91,7 @@ func (f *forwarder) enqueue(p *engine.Partition, next *parcel) {
 	next.queued, l.queue = time.Now(), append(l.queue, next)
 	if !l.busy {
 		l.busy = true
-		f.cluster.running.Go(func() { f.drain(l) })
+		f.cluster.spawn(func() { f.drain(l) })
 	}
 }
 

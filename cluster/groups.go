@@ -14,8 +14,12 @@ import (
 // DefineGroup implements engine.Cluster.
 func (c *Cluster) DefineGroup(ctx context.Context, topic protocol.TopicID, name string, definition []byte) ([]byte, error) {
 	key := registry.GroupKey{Topic: topic, Name: name}
-	if stored, ok := c.view.Group(key); ok || definition == nil {
+	if stored, ok := c.view.Group(key); ok {
 		return stored, nil
+	} else if c.adopting.Load() {
+		return nil, errAdopting // or the group would be taken for a deleted one
+	} else if definition == nil {
+		return nil, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, c.patience())
 	defer cancel()
@@ -37,10 +41,14 @@ func (c *Cluster) UndefineGroup(ctx context.Context, topic protocol.TopicID, nam
 // cluster those from its time alone.
 func (c *Cluster) checkGroups(ctx context.Context, t *engine.Topic) error {
 	term, err := c.broker.Term()
-	if l := c.broker.Store().Find(log.ID{Topic: t.ID, Kind: log.Groups}); err != nil || l == nil {
+	if err != nil || !c.hasGroups(t) {
 		return nil
 	}
 	return term.CheckGroups(ctx, t)
+}
+
+func (c *Cluster) hasGroups(t *engine.Topic) bool {
+	return c.broker.Store().Find(log.ID{Topic: t.ID, Kind: log.Groups}) != nil
 }
 
 // checkConsumed says who may still want this shard's messages of a topic.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -77,21 +78,21 @@ func (c *Cluster) admit() error {
 	if err != nil {
 		return err
 	}
-	holdsMessages := false
+	saved := &c.folder.saved
+	isNew := saved.Cluster == ""
 	for _, topic := range stored {
-		holdsMessages = holdsMessages || topic.HasLogs
-		if other, ok := c.view.Topic(topic.Name); ok && other.ID != topic.ID && topic.HasLogs && isUnadopted(&topic.Topic) {
+		c.holdsMessages = c.holdsMessages || topic.HasLogs
+		saved.Adopting = saved.Adopting || isNew && !isUnadopted(&topic.Topic)
+		if other, ok := c.view.Topic(topic.Name); ok && other.ID != topic.ID && topic.HasLogs && (isNew || isUnadopted(&topic.Topic)) {
 			return fmt.Errorf("it holds a topic %s, and the cluster has another of that name; delete one of them first", topic.Name)
 		}
 	}
-	node, vow := c.view.Shard(c.options.Shard), c.folder.saved.Vow
+	node := c.view.Shard(c.options.Shard)
 	if node.Mark == shard.Retired {
 		return fmt.Errorf("the shard %s has been retired; choose another cluster.shard, with an empty folder", c.options.Shard)
 	}
-	c.machine = shard.New[*log.Log](shard.Config{
-		Self: c.self, Vow: vow, HoldsMessages: holdsMessages, MinInSync: c.options.MinInSync, Lag: c.lag(), Lease: handoverLease,
-	})
-	return shard.Admit(node, c.self, vow, holdsMessages)
+	c.adopting.Store(saved.Adopting)
+	return shard.Admit(node, c.self, saved.Vow, c.holdsMessages)
 }
 
 // isUnadopted reports whether a topic is still as a standalone broker defined it.
@@ -100,14 +101,28 @@ func isUnadopted(topic *protocol.Topic) bool { return slices.Contains(topic.Shar
 // Attach gives the cluster its broker, which is open and does not yet serve.
 func (c *Cluster) Attach(broker *engine.Broker) error {
 	c.broker = broker
+	if err := c.checkAdoptedShard(); err != nil {
+		return err
+	}
+	c.machine = shard.New[*log.Log](shard.Config{
+		Self: c.self, Vow: c.folder.saved.Vow, HoldsMessages: c.holdsMessages, LastEpoch: lastEpoch(broker.Store()),
+		MinInSync: c.options.MinInSync, Lag: c.lag(), Lease: handoverLease,
+	})
 	broker.Store().Observe(observer{c})
 	broker.RefusePublishes(errStarting)
-	c.repairs.noteRecovery()
+	c.repairs.isDamaged() // looks at what recovery found
 	return c.folder.update(func(m *membership) {
 		m.Cluster, m.Shard = c.view.ClusterID(), c.options.Shard
 		m.Member, m.StorageID = c.self, broker.Store().StorageID()
 		c.repairs.record(m)
 	})
+}
+
+func lastEpoch(store *log.Store) (epoch uint32) {
+	for _, l := range store.Logs() {
+		epoch = max(epoch, epochAt(l, math.MaxUint64))
+	}
+	return epoch
 }
 
 var errStarting = protocol.Unavailable.Errorf("the shard has too few brokers in sync to store anything; try again")
@@ -120,8 +135,8 @@ func (c *Cluster) Start(ctx context.Context) error {
 	}
 	c.observe()
 	c.catalog.syncPending()
-	for _, run := range []func(){c.runControl, c.catalog.run, c.repairs.run} {
-		c.running.Go(run)
+	for _, run := range []func(){c.runControl, c.catalog.run, c.repairs.run, c.boundSyncs, c.adopt} {
+		c.spawn(run)
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, c.lag()+time.Second)
@@ -141,9 +156,7 @@ func (c *Cluster) Start(ctx context.Context) error {
 
 // isSettled reports whether the broker has a role, or can have none until other brokers start.
 func (c *Cluster) isSettled() bool {
-	node := c.view.Shard(c.options.Shard)
-	others := slices.ContainsFunc(c.view.Brokers(), func(b registry.Broker) bool { return b.Shard == c.options.Shard && b.Member != c.self })
-	return c.Ready() == nil || !others && len(node.InSync) > 1
+	return c.Ready() == nil || !c.hasCompany() && len(c.view.Shard(c.options.Shard).InSync) > 1
 }
 
 // Ready is nil if the broker is a master that commits, or a replica in sync.
@@ -154,6 +167,8 @@ func (c *Cluster) Ready() error {
 		return plan.Refusal
 	case errors.Is(c.view.Err(), registry.ErrClash):
 		return c.view.Err()
+	case c.adopting.Load():
+		return errAdopting
 	case plan.Role == shard.Lead && plan.Accept && plan.Established && c.Brokers()[c.options.Shard].Master != "":
 		return nil
 	case plan.Role == shard.Lead:

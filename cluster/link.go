@@ -47,7 +47,7 @@ func (c *Cluster) newLink(ctx context.Context, shard, address string) *link {
 		ctx, unwatch = c.whileMaster(ctx, shard, address)
 	}
 	l.ctx, l.fail = context.WithCancelCause(ctx)
-	c.running.Go(func() {
+	c.spawn(func() {
 		defer unwatch()
 		l.fail(l.run(c))
 		l.failCalls()
@@ -64,21 +64,28 @@ func (l *link) run(c *Cluster) error {
 	defer writer.Wait()
 	context.AfterFunc(l.ctx, p.close)
 	l.reached.Store(true)
+	p.silence = c.patience()
 	writer.Go(func() { l.fail(l.write(p)) })
 	err = l.read(p)
 	l.fail(err)
 	return err
 }
 
+// write also pings, as a long poll cannot otherwise be told from a link that has gone dead.
 func (l *link) write(p *peer) error {
+	ping := time.NewTicker(p.silence / 2)
+	defer ping.Stop()
 	for out := []byte(nil); ; {
+		var more []byte
 		select {
 		case <-l.ctx.Done():
 			return nil
 		case <-l.wake:
+		case <-ping.C:
+			more = protocol.NewLine(nil, 0, protocol.Ping).End()
 		}
 		l.mu.Lock()
-		out, l.out = l.out, protocol.Reuse(out)
+		out, l.out = append(l.out, more...), protocol.Reuse(out)
 		l.mu.Unlock()
 		if err := p.write(out); err != nil {
 			return err

@@ -21,6 +21,7 @@ type master struct {
 	senders  map[*sender]struct{}
 	failures uint64 // of storage, before the epoch
 	stalled  bool
+	failedAt time.Time // when those who waited on a stall were last failed
 	paused   bool
 }
 
@@ -66,11 +67,12 @@ func (c *Cluster) lead(ctx context.Context, epoch uint32) {
 			return
 		case <-ticker.C:
 		}
-		if err := m.watch(epoch); err != nil {
+		m.advanceHandover()
+		if err := m.failStalled(epoch); err != nil {
 			c.giveUpEpoch(ctx)
 			return
 		}
-		if time.Since(swept) >= time.Second {
+		if time.Since(swept) >= c.lag()/4 { // before a deleted log makes a replica look slow
 			swept = time.Now()
 			c.step(m.sweep)
 		}
@@ -94,7 +96,7 @@ func (c *Cluster) beginTerm(ctx context.Context, epoch uint32, failures uint64) 
 // lead again only in a new epoch.
 func (c *Cluster) giveUpEpoch(ctx context.Context) {
 	if ctx.Err() == nil {
-		damaged := c.isDamaged()
+		damaged := c.repairs.isDamaged()
 		c.report(func() {
 			c.machine.SetDamaged(damaged)
 			c.machine.Recovered()
@@ -114,24 +116,32 @@ func (m *master) begin() {
 	})
 }
 
-// watch moves a handover along, and fails the publishes that have waited too long for a commit.
-func (m *master) watch(epoch uint32) error {
+// advanceHandover tells the machine of each step that a handover has taken.
+func (m *master) advanceHandover() {
 	c := m.cluster
 	if c.currentPlan().HandingOver && !m.term.Unacked() {
 		c.report(c.machine.Drained)
 	}
-	newlyStalled := false
+	if plan := c.currentPlan(); plan.HandingOver && !plan.Accept && c.broker.SyncAdmitted() == nil {
+		c.report(c.machine.Flushed)
+	}
+}
+
+// failStalled fails the requests that have waited too long for a commit, for as long as none comes.
+func (m *master) failStalled(epoch uint32) error {
+	c := m.cluster
+	stalled := false
 	c.step(func() {
-		stalled := false
 		for _, since := range m.waiting {
-			stalled = stalled || time.Since(since) > 3*c.lag() // well past the dropping of a slow replica
+			stalled = stalled || time.Since(since) > c.stallLimit()
 		}
-		newlyStalled, m.stalled = stalled && !m.stalled, stalled
+		m.stalled = stalled
 	})
-	if !newlyStalled {
+	if !stalled || time.Since(m.failedAt) < c.stallLimit() {
 		return nil
 	}
-	c.logger.Error("the shard cannot commit; failing the publishes that wait", "shard", c.options.Shard)
+	m.failedAt = time.Now()
+	c.logger.Error("the shard cannot commit; failing the requests that wait", "shard", c.options.Shard)
 	// The logs lose nothing by this, so the epoch goes on in a new term.
 	c.broker.Resign(errStalled)
 	term, err := c.beginTerm(m.ctx, epoch, m.failures)

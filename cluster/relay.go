@@ -154,15 +154,24 @@ func (c *Cluster) askOnce(ctx context.Context, r *engine.Request, shard string) 
 	return pass(ctx, r, *r.Frame, master)
 }
 
-// reader links to a shard's master or, while there is none, to a replica. The caller then calls done.
-func (y *relay) reader(shard string) (l *link, done func(), err error) {
+// read asks a shard's master or, while that is out of reach, a replica: this broker if it is one.
+func (y *relay) read(shard string, ask func(*link) error) error {
 	c := y.cluster
-	if l, err = y.links.to(shard); err == nil {
-		return l, func() {}, nil
+	master, err := y.links.to(shard)
+	if err == nil {
+		err = ask(master)
 	}
-	if replicas := c.Brokers()[shard].Replicas; len(replicas) > 0 {
-		l = c.newLink(y.links.ctx, "", replicas[0])
-		return l, func() { l.fail(nil) }, nil
+	replicas := c.Brokers()[shard].Replicas
+	if shard == c.options.Shard {
+		replicas = []string{c.options.Address}
 	}
-	return nil, nil, err
+	for _, address := range replicas {
+		if !errors.Is(err, protocol.Unavailable) || errors.Is(err, errFinal) {
+			break
+		}
+		replica := c.newLink(y.links.ctx, "", address)
+		err = ask(replica)
+		replica.fail(nil)
+	}
+	return err
 }

@@ -169,7 +169,9 @@ func (y *relay) pullRound(r *engine.Request, m *relayedMember, request protocol.
 		if master, err = y.links.to(shard); err == nil {
 			ok, err = master.ask(y.links.ctx, request, func(f *protocol.Frame) error {
 				m.delivered.Store(true)
-				got.count++
+				if got.count++; got.count == 1 {
+					y.noteJoined(m, shard, master) // an ACK may come before the reply has ended
+				}
 				r.Out = appendFrame(r.Out, f, r.Tag)
 				return r.Pace()
 			})

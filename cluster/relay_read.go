@@ -14,7 +14,7 @@ import (
 )
 
 // get reads at the master, even if this broker is a replica, so that a client finds what it has just
-// published. While that is out of reach, this broker serves what it has.
+// published. While that is out of reach, a replica serves what it has.
 func (y *relay) get(ctx context.Context, r *engine.Request, local func() error) error {
 	c, o := y.cluster, r.Operands()
 	number, wait := o.Partition(1), o.Duration("wait", 0, protocol.MaxWait)
@@ -31,15 +31,7 @@ func (y *relay) get(ctx context.Context, r *engine.Request, local func() error) 
 		if c.leads(p.Shard) {
 			return local()
 		}
-		source, done, err := y.reader(p.Shard)
-		if err == nil {
-			defer done()
-			err = pass(ctx, r, withWait(r.Frame, time.Until(deadline)), source)
-		}
-		if p.IsLocal() && errors.Is(err, protocol.Unavailable) && !errors.Is(err, errFinal) && time.Now().After(deadline) {
-			return local()
-		}
-		return err
+		return y.read(p.Shard, func(source *link) error { return pass(ctx, r, withWait(r.Frame, time.Until(deadline)), source) })
 	})
 }
 
@@ -174,15 +166,12 @@ func rows[T any](ctx context.Context, l *link, request protocol.Frame) (all []T,
 // addShards adds what each shard holds to the reports of topics. A shard that is out of reach is named.
 func (y *relay) addShards(ctx context.Context, r *engine.Request, reports []protocol.TopicReport) {
 	c := y.cluster
-	ctx, cancel := context.WithTimeout(ctx, c.patience())
-	defer cancel()
 	for shard := range c.Brokers() {
 		var theirs []protocol.TopicReport
-		source, done, err := y.reader(shard)
-		if err == nil {
+		err := y.read(shard, func(source *link) (err error) {
 			theirs, err = rows[protocol.TopicReport](ctx, source, *r.Frame)
-			done()
-		}
+			return err
+		})
 		byID := map[protocol.TopicID]protocol.TopicReport{}
 		for _, report := range theirs {
 			byID[report.ID] = report

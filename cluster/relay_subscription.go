@@ -94,6 +94,7 @@ func (s *subscription) open(shard string) (*shardStream, error) {
 	stream.call = &call{standing: true, each: s.deliver, done: func(ok *protocol.Frame, err error) {
 		if ok != nil {
 			stream.fields = ok.Clone().Options
+			y.noteJoined(s.member, shard, master) // before the first message, whose ACK needs it
 		}
 		stream.outcomes <- err
 	}}
@@ -101,7 +102,6 @@ func (s *subscription) open(shard string) (*shardStream, error) {
 	if err := <-stream.outcomes; err != nil {
 		return nil, err
 	}
-	y.noteJoined(s.member, shard, master)
 	s.streams[shard] = stream
 	return stream, nil
 }

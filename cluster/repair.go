@@ -27,11 +27,13 @@ type repairs struct {
 	cluster *Cluster
 	wake    chan struct{}
 
-	mu       sync.Mutex
-	pending  []damage
-	hopeless map[damage]time.Time // every other broker that is in sync lacked these too
-	reports  uint64
-	suspect  bool
+	mu         sync.Mutex
+	pending    []damage
+	hopeless   map[damage]time.Time // every other broker that is in sync lacked these too
+	reports    uint64               // of damage that has a place in a log
+	unplaced   uint64               // how much other damage had been met by the last recovery
+	recoveries uint64               // that have been looked at; the first is the one at the start
+	suspect    bool
 }
 
 func (r *repairs) init(c *Cluster) {
@@ -52,17 +54,19 @@ func (c *Cluster) OnDamage(l *log.Log, first, next uint64) {
 	}
 }
 
-// noteRecovery looks for damage that recovery could not place in a log: to the journal or the checkpoint.
-func (r *repairs) noteRecovery() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.suspect = r.suspect || r.cluster.broker.Store().Stats().Damage > r.reports
-}
-
+// isDamaged is true of a broker that another should lead in place of.
 func (r *repairs) isDamaged() bool {
+	stats := r.cluster.broker.Store().Stats()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.suspect || len(r.pending) > 0
+	if !stats.Failed && r.recoveries <= stats.Failures {
+		// Damage that a recovery could not place in a log is to the journal or the checkpoint.
+		if r.recoveries = stats.Failures + 1; stats.Damage > r.reports+r.unplaced {
+			r.suspect, r.unplaced = true, stats.Damage-r.reports
+			nudge(r.wake)
+		}
+	}
+	return stats.Failed || r.suspect || len(r.pending) > 0
 }
 
 func (r *repairs) isHopeless(id log.ID, offset uint64) bool {
@@ -78,6 +82,7 @@ func (r *repairs) isHopeless(id log.ID, offset uint64) bool {
 
 // caughtUp says that this broker has been sent, or as master is, all that the shard has.
 func (r *repairs) caughtUp() error {
+	r.isDamaged() // so that a recovery just before is not noticed only after this
 	r.mu.Lock()
 	suspect := r.suspect
 	r.mu.Unlock()

@@ -15,13 +15,18 @@ import (
 
 // follow is the replica's role.
 func (c *Cluster) follow(ctx context.Context, plan shard.Plan) {
-	for failures := 0; ; failures++ {
+	for failures, since := 0, time.Now(); ; failures++ {
 		streamed, err := c.followOnce(ctx, plan)
 		if ctx.Err() != nil {
 			return
 		}
 		if streamed {
-			failures = 0
+			failures, since = 0, time.Now()
+		}
+		// A master that could spare this broker has long since dropped it, and then it cannot stand. One
+		// that could not is stalled, though it may still be registered.
+		if time.Since(since) > c.stallLimit() {
+			c.report(func() { c.machine.Unreachable(plan.Epoch) })
 		}
 		const persistent = 10
 		if streamed || failures == persistent {

@@ -32,6 +32,9 @@ func (c *Cluster) refreshRoutes() {
 				route.Replicas = append(route.Replicas, address)
 			}
 		}
+		if route.Master == "" { // any broker of the shard serves what it knows to be committed
+			route.Replicas = c.addressesIn(name)
+		}
 		if next.brokers[name] = route; !route.Draining {
 			next.open = append(next.open, name)
 		}
@@ -56,6 +59,21 @@ func (c *Cluster) addressOf(member shard.Member) string {
 		}
 	}
 	return ""
+}
+
+// addressesIn lists the registered brokers of a shard.
+func (c *Cluster) addressesIn(name string) (addresses []string) {
+	for _, broker := range c.view.Brokers() {
+		if broker.Shard == name {
+			addresses = append(addresses, broker.Address)
+		}
+	}
+	return addresses
+}
+
+// hasCompany reports whether another broker of this shard is registered.
+func (c *Cluster) hasCompany() bool {
+	return slices.ContainsFunc(c.addressesIn(c.options.Shard), func(address string) bool { return address != c.options.Address })
 }
 
 // Shard implements engine.Cluster.

@@ -28,6 +28,8 @@ const (
 	sendStep = 1 << 20
 	// worthAFrame is the size from which batches go from the mapping straight to the socket.
 	worthAFrame = 32 << 10
+	// smallMap is the size up to which a map is used again: walking one costs the most that it ever held.
+	smallMap = 256
 )
 
 // fromReplica handles a REPLICA request, which has no reply unless it is refused.
@@ -87,6 +89,7 @@ func (a *account) history() shard.History {
 
 func (c *Cluster) openStream(conn protocol.Conn, peer *peerSession, epoch uint32) (err error) {
 	s := &sender{conn: conn, wake: make(chan struct{}, 1), due: map[*account]struct{}{}, sent: map[*log.Log]*account{}}
+	var replaced []*sender
 	c.report(func() {
 		if s.master = c.master; s.master == nil {
 			err = errDeposed
@@ -94,11 +97,19 @@ func (c *Cluster) openStream(conn protocol.Conn, peer *peerSession, epoch uint32
 		}
 		held := s.reconcile(peer.holds)
 		if s.stream, err = c.machine.Open(peer.member, epoch, func(l *log.Log) uint64 { return held[l] }); err == nil {
+			for old := range s.master.senders {
+				if old.stream.Member() == peer.member {
+					replaced = append(replaced, old)
+				}
+			}
 			s.master.senders[s] = struct{}{}
 		}
 	})
 	if err != nil {
 		return err
+	}
+	for _, old := range replaced { // over a link that was cut in silence, nothing else would end it
+		old.conn.Abort()
 	}
 	peer.sender, peer.holds = s, nil
 	run := func(ctx context.Context) {
@@ -149,13 +160,15 @@ func (s *sender) run(ctx context.Context) error {
 	var goals []account
 	pending := map[*log.Log]account{}
 	inherited := map[*log.Log]uint64{} // how far each log had gone at the hello
-	for first, beat := true, false; ; first = false {
+	for first, beat, most := true, false, 0; ; first = false {
 		c.mu.Lock()
 		goals = goals[:0]
 		for a := range s.due {
 			goals = append(goals, *a)
 		}
-		s.due = emptied(s.due)
+		if clear(s.due); len(goals) > smallMap {
+			s.due = map[*account]struct{}{}
+		}
 		c.mu.Unlock()
 		for _, goal := range goals {
 			if pending[goal.log] = goal; first {
@@ -163,6 +176,7 @@ func (s *sender) run(ctx context.Context) error {
 			}
 		}
 
+		most = max(most, len(pending))
 		for l, goal := range pending {
 			reached, err := s.send(goal)
 			if err != nil {
@@ -184,7 +198,9 @@ func (s *sender) run(ctx context.Context) error {
 		if beat = len(pending) > 0; beat {
 			continue
 		}
-		pending = emptied(pending)
+		if most > smallMap {
+			pending, most = map[*log.Log]account{}, 0
+		}
 		select {
 		case <-s.wake:
 		case <-heartbeat.C:
@@ -195,16 +211,6 @@ func (s *sender) run(ctx context.Context) error {
 			return ctx.Err()
 		}
 	}
-}
-
-// emptied returns an empty map. Walking one costs as much as the most that it ever held, so it is a
-// new one unless the old one has stayed small.
-func emptied[K comparable, V account | struct{}](m map[K]V) map[K]V {
-	if len(m) == 0 || len(m) > 64 {
-		return map[K]V{}
-	}
-	clear(m)
-	return m
 }
 
 // send takes the replica's copy of a log one step towards the goal, and says how far it has got.

@@ -159,7 +159,7 @@ func (r *Registry) identify(s *session) (id string, err error) {
 	case err != nil:
 		return "", err
 	case stat == nil:
-		return "", fmt.Errorf("%w: it is of cluster %s, and %s holds none; correct cluster.root, or restore ZooKeeper's data", ErrOtherCluster, want, s.root)
+		return "", fmt.Errorf("%w: it is of cluster %s, and %s holds none; correct cluster.root, or see docs/cluster.md if ZooKeeper's data is lost", ErrOtherCluster, want, s.root)
 	case want != "" && e.Value != want:
 		return "", fmt.Errorf("%w: it is of cluster %s, and %s holds %s; correct cluster.root, or use an empty folder", ErrOtherCluster, want, s.root, e.Value)
 	}

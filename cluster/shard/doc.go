@@ -15,8 +15,8 @@
 //	Tick              a monotonic clock, about ten times in each Config.Lag
 //	SetDamaged        whether synced data has holes that are not yet repaired
 //	Recovered         that a log was reopened after a failed write or sync
-//	Unreachable       that the master refused a connection; Reached, that it accepted a stream
-//	Handover, Drained a planned change of master
+//	Unreachable       that the master is out of reach; Reached, that it accepted a stream
+//	Handover          a planned change of master; then Drained, and then Flushed
 //
 // After any event, or run of events, it starts the write that [Machine.Proposal] gives, if any, and
 // brings itself in line with [Machine.Plan]. When the plan's Role or Epoch changes, it first ends the

@@ -10,6 +10,7 @@ type handover struct {
 	stage     handoverStage
 	successor Member
 	deadline  time.Duration // of this stage
+	flushed   bool
 }
 
 type handoverStage uint8
@@ -25,9 +26,9 @@ const (
 const AnyBroker = -1
 
 // Handover starts to pass the mastership to an in-sync replica. Deliveries stop; after Drained, or a
-// lease, appends stop; once all is committed the successor is proposed. It has succeeded when the role
-// is no longer Lead. If the successor fails or the registry cannot be written, Plan.HandingOver turns
-// false and the master carries on.
+// lease, appends stop; after Flushed, once all is committed, the successor is proposed. It has
+// succeeded when the role is no longer Lead. If the successor fails or the registry cannot be written,
+// Plan.HandingOver turns false and the master carries on.
 func (m *Machine[L]) Handover(broker int) error {
 	t := m.term
 	if t == nil {
@@ -38,7 +39,7 @@ func (m *Machine[L]) Handover(broker int) error {
 	}
 	for _, who := range m.node.InSync {
 		if (broker == AnyBroker || broker == who.Broker) && m.canSucceed(who) {
-			t.handover = handover{draining, who, m.now + m.config.Lease}
+			t.handover = handover{stage: draining, successor: who, deadline: m.now + m.config.Lease}
 			return nil
 		}
 	}
@@ -50,6 +51,14 @@ func (m *Machine[L]) Drained() {
 	if t := m.term; t != nil && t.handover.stage == draining {
 		t.handover.deadline = m.now
 		m.reviewHandover()
+	}
+}
+
+// Flushed reports that a handover has turned Plan.Accept off, and that every append that began before
+// then has been given to Wrote.
+func (m *Machine[L]) Flushed() {
+	if t := m.term; t != nil && t.handover.stage == flushing {
+		t.handover.flushed = true
 	}
 }
 
@@ -66,7 +75,7 @@ func (m *Machine[L]) reviewHandover() {
 	case h.stage < yielding && !m.canSucceed(h.successor), h.stage == yielding && late:
 		// Should the write be applied after all, it is an election like any other.
 		*h = handover{}
-	case h.stage == draining && late, h.stage == flushing && (late || len(m.term.open) == 0):
+	case h.stage == draining && late, h.stage == flushing && (late || h.flushed && len(m.term.open) == 0):
 		h.stage++
 		h.deadline = m.now + m.config.Lag
 	}

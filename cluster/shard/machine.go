@@ -10,6 +10,7 @@ type Config struct {
 	Self          Member
 	Vow           Vow           // as last stored in the folder
 	HoldsMessages bool          // whether any log in the folder has ever taken one
+	LastEpoch     uint32        // the highest in the folder's logs
 	MinInSync     int           // 0 for half the roster, rounded up
 	Lag           time.Duration // how long a replica may be silent or behind before it is dropped
 	Lease         time.Duration // how long a handover waits for Drained
@@ -117,8 +118,9 @@ func (m *Machine[L]) SetDamaged(damaged bool) { m.damaged = damaged }
 // its stream.
 func (m *Machine[L]) Recovered() { m.resign() }
 
-// Unreachable reports that the master of an epoch is surely gone: its address refused the connection,
-// or another folder answered there. A timeout, a broken stream or a refused hello is no such proof.
+// Unreachable reports that the master of an epoch is gone: its address refused the connection, another
+// folder answered there, or it has given no stream for many times Config.Lag. A single timeout, broken
+// stream or refused hello is no such sign. A mistake costs an election, and loses nothing.
 func (m *Machine[L]) Unreachable(epoch uint32) { m.unreachable = max(m.unreachable, epoch) }
 
 // Reached reports that the master has accepted a stream, which withdraws Unreachable.
@@ -153,6 +155,7 @@ func (m *Machine[L]) Proposal() (node Node, ok bool) {
 	switch {
 	case m.node.Version == 0:
 		node, ok = Found(m.config.Self.Storage, m.config.Self), true
+		node.Epoch += m.config.LastEpoch // the folder may be from a shard whose registry was lost
 	case m.term != nil:
 		node, ok = m.amend()
 	case m.claimed != m.due():

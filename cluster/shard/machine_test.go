@@ -89,6 +89,11 @@ func TestHandoverDrainsAndCommitsFirst(t *testing.T) {
 	before := w.committed()
 	w.publish(master)
 	master.machine.Drained()
+	w.rounds(3)
+	if p := master.plan; p.Role != Lead || p.Accept {
+		t.Fatalf("while an append may be under way: %+v", p)
+	}
+	master.machine.Flushed()
 	w.rounds(10)
 	if l := master.logs; !w.brokers[2].plan.Established || w.committed() != before+1 || len(w.node().InSync) != 3 {
 		t.Fatalf("node %+v, logs %+v", w.node(), l)

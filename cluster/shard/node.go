@@ -47,8 +47,7 @@ const (
 	Lost // another write came first
 )
 
-// Found returns the first node of a shard. A Machine founds its shard by itself; this is for the
-// operator who rebuilds a lost registry around the best folder, and who gives a fresh random id.
+// Found returns the first node of a shard.
 func Found(id uint64, founder Member) Node {
 	return Node{ID: id, Epoch: 1, Master: founder, Roster: []Member{founder}, InSync: []Member{founder}}
 }
@@ -124,7 +123,7 @@ func Admit(node Node, self Member, vow Vow, holdsMessages bool) error {
 	switch {
 	case node.Version == 0 && vow.Shard != 0:
 		// It cannot know whether another folder holds more.
-		return fmt.Errorf("the data folder belongs to shard %016x, which ZooKeeper does not have under this name; correct cluster.shard, or restore ZooKeeper's data", vow.Shard)
+		return fmt.Errorf("the data folder belongs to shard %016x, which ZooKeeper does not have under this name; correct cluster.shard, or see docs/cluster.md if ZooKeeper's data is lost", vow.Shard)
 	case node.Version == 0, node.ID == vow.Shard, node.Master == self:
 		return nil
 	case vow.Shard != 0:

@@ -35,6 +35,7 @@ func (w *world) fault(b *broker) {
 	case kind < 10:
 		if b.machine.Handover(AnyBroker) == nil && kind == 8 {
 			b.machine.Drained()
+			b.machine.Flushed()
 		}
 	case kind == 10:
 		b.machine.Recovered()
