@@ -20,14 +20,14 @@ func TestTinyComparison(t *testing.T) {
 	data, reports := t.TempDir(), t.TempDir()
 	markdown, chart := filepath.Join(reports, "table.md"), filepath.Join(reports, "chart.svg")
 	var out bytes.Buffer
-	args := []string{"-quick", "-time=20ms", "-stored=2MB", "-rows=1,2,5,8,17,19", "-dir", data, "-markdown", markdown, "-svg", chart}
+	args := []string{"-quick", "-time=20ms", "-stored=2MB", "-rows=1,2,5,8,9,10,17,19", "-dir", data, "-markdown", markdown, "-svg", chart}
 	if err := bench(t.Context(), args, &out, t.Output()); err != nil {
 		t.Fatal(err)
 	}
 	table, _ := os.ReadFile(markdown)
 	for _, text := range []string{out.String(), string(table)} {
-		if verdicts := regexp.MustCompile(` (met|MISSED)\b`).FindAllString(text, -1); len(verdicts) != 10 {
-			t.Errorf("got %d verdicts, want 10:\n%s", len(verdicts), text)
+		if verdicts := regexp.MustCompile(` (met|MISSED)\b`).FindAllString(text, -1); len(verdicts) != 13 {
+			t.Errorf("got %d verdicts, want 13:\n%s", len(verdicts), text)
 		}
 	}
 	var drawing struct {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"strings"
@@ -110,4 +111,25 @@ func (c *goClient) read(ctx context.Context, each sink) error {
 
 func (c *goClient) readWith(ctx context.Context, config imago.ReaderConfig, each sink) error {
 	return load.Read(ctx, c.Client, topic, config, each)
+}
+
+func (c *goClient) consume(ctx context.Context, g group, count int, each sink) error {
+	config := imago.ConsumerConfig{From: new(imago.FromFirst())}
+	if g.shared {
+		config.Mode = imago.Shared
+	}
+	consumer, err := c.NewConsumer(ctx, topic, g.name, config)
+	if err != nil {
+		return err
+	}
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	err = consumer.Run(ctx, func(_ context.Context, d *imago.Delivery) error {
+		err := each(d.Partition, d.Payload)
+		if count--; err != nil || count == 0 {
+			end(cmp.Or(err, errEnough))
+		}
+		return nil
+	})
+	return cmp.Or(err, unlessEnough(context.Cause(ctx)))
 }

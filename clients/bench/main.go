@@ -34,6 +34,8 @@ type options struct {
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	// Otherwise a closed output would end the process before it cleans up.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	err := bench(ctx, os.Args[1:], os.Stdout, os.Stderr)
 	stop()
 	if err != nil && !errors.Is(err, flag.ErrHelp) {

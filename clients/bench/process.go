@@ -47,7 +47,7 @@ func (r *run) launch(p *process, file, config string, args ...string) error {
 	if err := os.WriteFile(filepath.Join(p.folder, file), []byte(config), 0o600); err != nil {
 		return err
 	}
-	p.args = append(args, file)
+	p.args = slices.Concat(args, []string{file})
 	return r.revive(p)
 }
 

@@ -58,6 +58,9 @@ func comparison(stored uint64) []row {
 		newRow(7, "256 partitions by key: 64 connections", messageRate, crowdSpread.on(imagoGo), times(0.5, crowd.on(imagoGo).as(onePartition))),
 		newRow(8, "reading a backlog", messageRate, bulk.on(imagoGo).nth(readBack),
 			times(5, append(jetStreamRead, bulk.on(redisAlways).nth(readBack).as("Redis"))...), times(30, jetStreamRead...)),
+		newRow(9, "consuming with acks, ordered", messageRate, ordered.on(imagoGo), times(20, ordered.on(jetStream).as("JetStream, ack all"))),
+		newRow(9, "consuming with acks, shared", messageRate, shared.on(imagoGo), times(5, shared.on(jetStream).as("JetStream, ack each"))),
+		newRow(10, "publish to delivery at 2,000/s, p99", duration, delivery.on(imagoGo), times(0.5, delivery.on(jetStreamAlways))),
 		newRow(11, "bulk publish, three replicas", messageRate, bulk.on(imagoR3), times(10, bulk.on(jetStreamR3), bulk.on(jetStreamR3Fast))),
 		newRow(12, "publishes stalled by a killed master", duration, killed.on(imagoR3), within(1), times(0.2, killed.on(jetStreamR3))),
 		newRow(12, "by a silent one, with a 4 s session", duration, silent.on(imagoR3), within(4+1)),
@@ -71,6 +74,7 @@ func comparison(stored uint64) []row {
 		newRow(15, "stock nats.go, fetch", messageRate, bulk.on(imagoNATS).nth(readBack), times(3, bulk.on(jetStream).nth(readBack))),
 		newRow(16, "resident memory, idle", memory, idle.on(imagoGo), within(20e6), beside(idle.on(jetStream))),
 		newRow(16, "with 10,000 idle connections", memory, idleCrowd.on(imagoGo), within(100e6)),
+		newRow(16, "with 1,000 groups on a topic", memory, manyGroups.on(imagoGo)),
 		newRow(16, fmt.Sprintf("heap with a backlog of %s", humanize.Bytes(stored/4)), memory, heap.nth(heapOfLarge),
 			times(1.25, heap.nth(heapOfSmall).as("a tenth of it"))),
 		newRow(17, fmt.Sprintf("restart after a kill, %s stored", humanize.Bytes(stored)), duration, large.nth(restart), times(2, small.nth(restart))),
@@ -79,5 +83,6 @@ func comparison(stored uint64) []row {
 		newRow(18, "bulk publish over TLS", messageRate, bulk.on(imagoTLS), times(0.5, bulk.on(imagoGo).as("plain TCP"))),
 		newRow(19, "scanning for a tag that 1% have", messageRate, filtering.on(imagoGo).nth(filtered),
 			times(1, filtering.on(imagoGo).nth(unfiltered).as("no filter"))),
+		newRow(20, "lateness of delayed messages, p99", duration, delayed.on(imagoGo), within(0.010)),
 	}
 }
