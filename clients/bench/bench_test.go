@@ -26,8 +26,8 @@ func TestTinyComparison(t *testing.T) {
 	}
 	table, _ := os.ReadFile(markdown)
 	for _, text := range []string{out.String(), string(table)} {
-		if verdicts := regexp.MustCompile(` (met|MISSED)\b`).FindAllString(text, -1); len(verdicts) != 13 {
-			t.Errorf("got %d verdicts, want 13:\n%s", len(verdicts), text)
+		if verdicts := regexp.MustCompile(` (met|MISSED)\b`).FindAllString(text, -1); len(verdicts) != 14 {
+			t.Errorf("got %d verdicts, want 14:\n%s", len(verdicts), text)
 		}
 	}
 	var drawing struct {

@@ -74,7 +74,7 @@ func openLab(ctx context.Context, o options, progress io.Writer) (*lab, error) {
 	build := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-o", l.binary, ".")
 	build.Dir, build.Env = l.root, append(os.Environ(), "CGO_ENABLED=0")
 	if o.profiles != "" {
-		build.Dir = filepath.Join(l.root, "clients", "bench", "profiled")
+		build.Dir = filepath.Join(l.root, "clients", "internal", "profiled")
 	}
 	if out, err := build.CombinedOutput(); err != nil {
 		return nil, errors.Join(fmt.Errorf("building imago: %w\n%s", err, out), l.close())

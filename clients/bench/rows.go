@@ -79,7 +79,7 @@ func comparison(stored uint64) []row {
 			times(1.25, heap.nth(heapOfSmall).as("a tenth of it"))),
 		newRow(17, fmt.Sprintf("restart after a kill, %s stored", humanize.Bytes(stored)), duration, large.nth(restart), times(2, small.nth(restart))),
 		newRow(17, "one key look-up", duration, large.nth(lookUp), times(2, small.nth(lookUp))),
-		newRow(17, "the first look-up after the restart", duration, large.nth(firstLookUp), beside(small.nth(firstLookUp))),
+		newRow(17, "the first look-up after the restart", duration, large.nth(firstLookUp), times(2, small.nth(firstLookUp))),
 		newRow(18, "bulk publish over TLS", messageRate, bulk.on(imagoTLS), times(0.5, bulk.on(imagoGo).as("plain TCP"))),
 		newRow(19, "scanning for a tag that 1% have", messageRate, filtering.on(imagoGo).nth(filtered),
 			times(1, filtering.on(imagoGo).nth(unfiltered).as("no filter"))),

@@ -1,4 +1,4 @@
-// Command profiled is the imago command with a CPU profiler, for bench -profile. One SIGUSR1 starts a
+// Command profiled is the imago command with a CPU profiler, for the benchmark. One SIGUSR1 starts a
 // profile, and the next writes it to cpu.pprof in the working directory.
 package main
 
