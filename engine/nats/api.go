@@ -130,8 +130,8 @@ func (r *request) call(ctx context.Context) ([]byte, error) {
 		if r.stream = r.server.streams().byName[r.streamName]; r.stream == nil {
 			return nil, errNoStream
 		}
-		if !r.server.leads(r.stream) {
-			return nil, errUnavailable
+		if _, err := r.server.term(ctx, r.stream); err != nil {
+			return nil, err
 		}
 	}
 	return r.serve(ctx, r)

@@ -104,7 +104,7 @@ func (s *Server) createConsumer(ctx context.Context, st *stream, config consumer
 			return nil, errTooManyConsumer
 		}
 	}
-	term, err := s.term(st)
+	term, err := s.term(ctx, st)
 	if err != nil {
 		return nil, err
 	}

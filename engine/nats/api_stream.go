@@ -277,6 +277,7 @@ func streamPurge(ctx context.Context, r *request) ([]byte, error) {
 	if err := errors.Join(st.partition.Trim(ctx, floor), r.server.broker.Store().Checkpoint()); err != nil {
 		return nil, err
 	}
+	r.server.finishBelow(st, floor)
 	return encode(struct {
 		Success bool   `json:"success"`
 		Purged  uint64 `json:"purged"`

@@ -80,12 +80,14 @@ func newClient(s *Server, session *engine.Session) *client {
 
 // Try implements protocol.Session.
 func (c *client) Try(f *protocol.Frame) bool {
-	return f.Verb != protocol.Connect && !c.outbox.congested && c.handle(nil, f)
+	// Another broker is never stalled, as it speaks for many clients.
+	stalled := c.outbox.congested && c.remote == nil
+	return f.Verb != protocol.Connect && !stalled && c.handle(nil, f)
 }
 
 // Do implements protocol.Session.
 func (c *client) Do(ctx context.Context, f *protocol.Frame) {
-	if c.outbox.congested {
+	if c.outbox.congested && c.remote == nil {
 		c.outbox.congested = false
 		time.Sleep(stallTime)
 	}
@@ -102,6 +104,8 @@ type waiting struct{ ctx context.Context }
 
 func (c *client) handle(wait *waiting, f *protocol.Frame) (done bool) {
 	switch {
+	case f.Err != nil && c.remote != nil:
+		c.server.broker.Logger().Warn("dropped a NATS message from another broker", "broker", c.options.Peer, "error", f.Err)
 	case f.Err != nil:
 		c.refuseFrame(f)
 	case c.remote != nil:

@@ -239,7 +239,7 @@ func (c *consumer) serve(ctx context.Context, stirred <-chan struct{}) error {
 	}
 	config, end := &c.record.Load().Config, c.stream.partition.Log.Committed()
 	haul, err := c.member.Take(ctx, engine.Want{
-		Max: min(p.Batch, c.share(end)), MaxBytes: p.haulBytes(), Window: config.window(), Lease: config.AckWait, Wait: wait, Interrupt: stirred,
+		Max: min(p.Batch, c.share(end)), MaxBytes: p.haulBytes(), Lease: config.AckWait, Wait: wait, Interrupt: stirred,
 	})
 	if haul.Count > 0 {
 		return c.deliver(p, haul, config.AckPolicy == ackNone)

@@ -176,5 +176,8 @@ func (r *consumerRecord) policy() group.Policy {
 	if r.Config.MaxDeliver > 0 {
 		attempts = min(attempts, r.Config.MaxDeliver)
 	}
-	return group.Policy{MaxAttempts: attempts, Discard: true, NoBackoff: true, IgnoreKeys: true, Config: string(encode(r))}
+	return group.Policy{
+		MaxAttempts: attempts, MaxOutstanding: r.Config.window(),
+		Discard: true, NoBackoff: true, IgnoreKeys: true, Config: string(encode(r)),
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/imagomq/imago/engine"
+	"github.com/imagomq/imago/engine/group"
 	"github.com/imagomq/imago/engine/log"
 	"github.com/imagomq/imago/protocol"
 )
@@ -22,12 +23,19 @@ func (s *Server) runningConsumer(names []byte) *consumer {
 	return found
 }
 
-// term is the one in which this broker leads a stream.
-func (s *Server) term(st *stream) (*engine.Term, error) {
+// term is the one in which this broker leads a stream. If it has just taken over, it first applies any
+// purge that its upkeep has not.
+func (s *Server) term(ctx context.Context, st *stream) (*engine.Term, error) {
 	if !st.partition.IsLocal() {
 		return nil, errUnavailable
 	}
-	return s.broker.Term()
+	term, err := s.broker.Term()
+	if floor := purgedOf(st.topic.Definition()); err == nil && floor > st.partition.Log.Bounds().First {
+		if err = term.Settle(ctx, st.partition.Log); err == nil {
+			err = st.partition.Trim(ctx, floor)
+		}
+	}
+	return term, err
 }
 
 // openConsumer finds a consumer, and starts it if need be.
@@ -35,7 +43,7 @@ func (s *Server) openConsumer(ctx context.Context, st *stream, name string) (*co
 	if found := s.runningConsumer([]byte(st.name + "." + name)); found != nil {
 		return found, nil
 	}
-	term, err := s.term(st)
+	term, err := s.term(ctx, st)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +86,7 @@ func (s *Server) startConsumer(term *engine.Term, st *stream, g *engine.Group, i
 
 // consumersOf lists by name the groups that are a stream's consumers.
 func (s *Server) consumersOf(ctx context.Context, st *stream) ([]*engine.Group, error) {
-	term, err := s.term(st)
+	term, err := s.term(ctx, st)
 	if err != nil {
 		return nil, err
 	}
@@ -107,6 +115,17 @@ func (s *Server) resumeConsumers(ctx context.Context, term *engine.Term) (failur
 		}
 	}
 	return failures
+}
+
+// finishBelow frees the room that purged messages take up while they await their acks.
+func (s *Server) finishBelow(st *stream, offset uint64) {
+	s.consumersMu.Lock()
+	defer s.consumersMu.Unlock()
+	for _, c := range s.consumers {
+		if c.stream.topic == st.topic && c.member.Finish(0, group.Span{From: 0, To: offset}) == nil {
+			c.member.Group.Store(nil)
+		}
+	}
 }
 
 // reach finds the consumer that a message is for. If it returns none and yet is done, it has passed

@@ -2,6 +2,7 @@ package nats
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -89,7 +90,7 @@ func decode[T any](text []byte, into *T, usual map[string]string) error {
 		return nil
 	}
 	var given map[string]json.RawMessage
-	if err := errors.Join(json.Unmarshal(text, into), json.Unmarshal(text, &given)); err != nil {
+	if err := cmp.Or(json.Unmarshal(text, into), json.Unmarshal(text, &given)); err != nil {
 		return errInvalidJSON.saying("invalid JSON: %v", err)
 	}
 	for field := range reflect.TypeFor[T]().Fields() {

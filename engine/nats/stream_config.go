@@ -30,10 +30,11 @@ type streamConfig struct {
 	Metadata     map[string]string `json:"metadata"`
 }
 
-// usualStreamFields pass though imago lacks them. The two permissions, which stock tools always
-// give, come back as false, and what they would permit is refused when it is tried.
+// usualStreamFields pass though imago lacks them. The permissions, which stock tools give
+// unasked, come back as false, and what they would permit is refused when it is tried.
 var usualStreamFields = map[string]string{
-	"compression": `"none"`, "persist_mode": `"default"`, "allow_direct": "true", "allow_batched": "true",
+	"compression": `"none"`, "persist_mode": `"default"`,
+	"allow_direct": "true", "allow_batched": "true", "allow_atomic": "true",
 }
 
 const (
