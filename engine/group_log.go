@@ -126,6 +126,16 @@ func (tg *topicGroups) list() []*Group {
 	return slices.Collect(maps.Values(tg.byName))
 }
 
+// release lets go of groups that have ended, so that a connection's hold on one keeps no other.
+func (tg *topicGroups) release() {
+	for _, g := range tg.list() {
+		g.review()
+	}
+	tg.mu.Lock()
+	defer tg.mu.Unlock()
+	clear(tg.byName)
+}
+
 func (tg *topicGroups) known(name string) *Group {
 	tg.mu.Lock()
 	defer tg.mu.Unlock()

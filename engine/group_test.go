@@ -6,7 +6,11 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/crypto/bcrypt"
+
+	"github.com/imagomq/imago/clients/imagotest"
 	"github.com/imagomq/imago/clients/imagotest/telnet"
+	"github.com/imagomq/imago/conf"
 	"github.com/imagomq/imago/protocol"
 )
 
@@ -386,4 +390,29 @@ func TestEndOfTermDropsEveryMember(t *testing.T) {
 	subscriber.Expect("-ERR unavailable ...")
 	askUntil(t, c, "ACK t g 0 1", "-ERR fenced")
 	c.Play("> PULL t g\n-ERR unavailable ...\n> PULL t g\nMSG t 0 1 ... attempt=1 2")
+}
+
+func TestSubscriberLosesItsRights(t *testing.T) {
+	hash, err := bcrypt.GenerateFromPassword([]byte("secret"), bcrypt.MinCost)
+	sure(t, err)
+	users := func(consume ...string) []conf.User {
+		return []conf.User{{Name: "app", PasswordHash: string(hash), Publish: []string{"t"}, Consume: consume}}
+	}
+	b, c := connect(t, imagotest.WithConfig(func(c *conf.Config) { c.Users = users("t") }))
+	c.Play("> AUTH app secret\n+OK\n> SUB t g\n+OK ...\n> GROUP DELETE t g\n-ERR denied ...")
+	b.Config.Users = users()
+	_, err = b.Node.Reload(t.Context())
+	sure(t, err)
+	telnet.Dial(t, b.Addr).Play("> AUTH app secret\n+OK\n> PUB t :private\n+OK ...")
+	c.Expect("-ERR denied ...")
+}
+
+func TestGroupStartsAtATime(t *testing.T) {
+	_, c := connect(t)
+	fill(t, c, "t", 2)
+	c.Play(`
+		> PULL t future from=2999-01-01T00:00:00Z
+		+OK skipped=2 count=0
+		> PULL t recent from=time max=1
+		MSG t 0 0 ...`)
 }

@@ -65,9 +65,10 @@ func (gs *groups) watch(ctx context.Context) {
 		for g := range gs.loaded {
 			g.review()
 		}
-		for t := range gs.topics.Range {
+		for t, tg := range gs.topics.Range {
 			if over || t.(*Topic).Err() != nil {
 				gs.topics.Delete(t)
+				tg.(*topicGroups).release()
 			}
 		}
 		if over {

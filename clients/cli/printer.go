@@ -14,7 +14,10 @@ import (
 )
 
 // format says how messages are printed. The zero value is each payload and a newline.
-type format struct{ json, raw bool }
+type format struct {
+	json, raw bool
+	exec      string // a command that takes each message instead
+}
 
 func (f *format) addFlags(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&f.json, "json", false, "print each message as a line of JSON")
@@ -35,6 +38,9 @@ func newPrinter(out io.Writer, f format) *printer {
 }
 
 func (p *printer) print(r *imago.Record) error {
+	if p.exec != "" {
+		return execute(p.exec, r)
+	}
 	text := r.Payload
 	if p.json {
 		p.line = appendRecord(p.line[:0], r)

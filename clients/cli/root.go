@@ -19,6 +19,7 @@ func commands() []*cobra.Command {
 		subCommand(),
 		findCommand(),
 		topicCommand(),
+		groupCommand(),
 		statsCommand(),
 		clusterCommand(),
 		reloadCommand(),

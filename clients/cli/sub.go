@@ -18,6 +18,9 @@ type subOptions struct {
 	count  int // 0: no limit
 	drain  bool
 	format format
+
+	group, member string
+	mode          imago.Mode
 }
 
 func subCommand() *cobra.Command {
@@ -27,10 +30,18 @@ func subCommand() *cobra.Command {
 		Short: "Print a topic's messages",
 		Long: `Print each message's payload and a newline, from all partitions, each in its order.
 
-It stores nothing on the broker, starts at the first message, and then waits for more.`,
+With no group it stores nothing on the broker, starts at the first message, and then waits for more.
+With --group it goes on where that group stopped, shares the work with the group's other members, and
+acknowledges only what it has written out. A new group starts after the newest message, or at --from.
+
+--exec gives each payload to a shell command on its standard input, with IMAGO_MSG_TOPIC, _PARTITION,
+_OFFSET, _KEY, _TAG and _ID set. In a group, exit status 0 acknowledges the message and any other has it
+tried again. With no group, a failure ends the run.`,
 		Example: `  imago sub orders
   imago sub orders --from 30m --drain --json
   imago sub orders --from last --count 1
+  imago sub orders --group billing --from first
+  imago sub jobs --group workers --mode shared --exec ./handle.sh
   imago sub orders --tag paid,refunded --where "h.region == 'eu'"`,
 		Args:              topicArgs(0, 0),
 		ValidArgsFunction: completeTopic,
@@ -45,21 +56,33 @@ It stores nothing on the broker, starts at the first message, and then waits for
 	}), "tag", "print only messages with one of these `TAGS`, parted by commas")
 	flags.Var(textFlag(&o.filter.Where), "where", "print only messages for which this `EXPRESSION` over key, tag and h.<name> holds")
 	o.format.addFlags(cmd)
+	o.addGroupFlags(cmd)
 	return withClient(cmd, o.run)
 }
 
 func (o *subOptions) run(ctx context.Context, cmd *cobra.Command, client *imago.Client, args []string) error {
-	waited, err := o.awaitTopic(ctx, cmd, client, args[0])
-	if waited && o.from.Kind == protocol.Last {
-		o.from = imago.FromFirst() // all of it is newer than this command
+	read := o.readAlone
+	if o.group != "" {
+		read = o.readInGroup
+	} else if o.mode != "" || o.member != "" {
+		return usagef("--mode and --member need --group")
 	}
-	if err == nil {
-		err = readTopic(ctx, cmd, client, args[0], o)
-	}
+	err := read(ctx, cmd, client, args[0])
 	if ctx.Err() != nil && errors.Is(err, context.Canceled) && o.count == 0 && !o.drain {
 		return nil // a signal is the one way to end such a run
 	}
 	return err
+}
+
+func (o *subOptions) readAlone(ctx context.Context, cmd *cobra.Command, client *imago.Client, topic string) error {
+	waited, err := o.awaitTopic(ctx, cmd, client, topic)
+	if err != nil {
+		return err
+	}
+	if waited && o.from.Kind == protocol.Last {
+		o.from = imago.FromFirst() // all of it is newer than this command
+	}
+	return readTopic(ctx, cmd, client, topic, o)
 }
 
 // awaitTopic returns once the topic exists. Under --drain a missing one is an error.

@@ -26,6 +26,8 @@ const (
 // errCounted ends the readers once --count messages are out.
 var errCounted = errors.New("counted")
 
+var errDamaged = errors.New("some messages are damaged and were skipped; the broker's log names the files")
+
 // topicReader prints all of a topic's partitions, outside any group.
 type topicReader struct {
 	*subOptions
@@ -56,7 +58,7 @@ func readTopic(ctx context.Context, cmd *cobra.Command, client *imago.Client, to
 		err = nil
 	}
 	if t.damaged && (err == nil || errors.Is(err, context.Canceled)) {
-		return errors.New("some messages are damaged and were skipped; the broker's log names the files")
+		return errDamaged
 	}
 	return err
 }

@@ -104,10 +104,18 @@ func topicDeleteCommand() *cobra.Command {
 
 // withConfirmation runs a change to a topic that cannot be undone. At a terminal it asks first.
 func withConfirmation(cmd *cobra.Command, question string, change func(*imago.Client, context.Context, string) error) *cobra.Command {
+	return withQuestion(cmd, func(args []string) string { return fmt.Sprintf(question, args[0]) },
+		func(ctx context.Context, _ *cobra.Command, client *imago.Client, args []string) error {
+			return change(client, ctx, args[0])
+		})
+}
+
+// withQuestion is withRequest for a command that asks first at a terminal.
+func withQuestion(cmd *cobra.Command, question func(args []string) string, run clientRun) *cobra.Command {
 	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask, even at a terminal")
 	return withClient(cmd, func(ctx context.Context, cmd *cobra.Command, client *imago.Client, args []string) error {
 		if !*yes && isTerminal(os.Stdin) && isTerminal(os.Stderr) {
-			fmt.Fprintf(cmd.ErrOrStderr(), question+" [y/N] ", args[0])
+			fmt.Fprint(cmd.ErrOrStderr(), question(args), " [y/N] ")
 			answer, _ := interruptible(ctx, func() (string, error) { return bufio.NewReader(os.Stdin).ReadString('\n') })
 			if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
 				return errors.New("nothing was changed")
@@ -115,7 +123,7 @@ func withConfirmation(cmd *cobra.Command, question string, change func(*imago.Cl
 		}
 		ctx, cancel := withTimeout(ctx, cmd)
 		defer cancel()
-		return change(client, ctx, args[0])
+		return run(ctx, cmd, client, args)
 	})
 }
 
