@@ -3,10 +3,11 @@ package node_test
 import (
 	"context"
 	"fmt"
+	"net/url"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -24,7 +25,7 @@ type tab struct {
 	ctx context.Context
 
 	mu     sync.Mutex
-	origin string
+	hosts  []string // of the brokers that were opened
 	faults []string
 }
 
@@ -64,7 +65,7 @@ func (b *tab) watch(event any) {
 	defer b.mu.Unlock()
 	switch e := event.(type) {
 	case *network.EventRequestWillBeSent:
-		if !strings.Contains(e.Request.URL, b.origin+"/") {
+		if asked, err := url.Parse(e.Request.URL); err != nil || !slices.Contains(b.hosts, asked.Host) {
 			b.faults = append(b.faults, "the page asked for "+e.Request.URL)
 		}
 	case *runtime.EventExceptionThrown:
@@ -83,9 +84,8 @@ func (b *tab) do(steps ...chromedp.Action[chromedp.Void]) {
 
 func (b *tab) open(s site, user string) {
 	b.t.Helper()
-	b.do(chromedp.Navigate("about:blank"))
 	b.mu.Lock()
-	b.origin = s.Node.HTTPAddr()
+	b.hosts = append(b.hosts, s.Node.HTTPAddr())
 	b.mu.Unlock()
 	b.do(chromedp.Navigate("http://" + user + ":" + sitePassword + "@" + s.Node.HTTPAddr() + "/"))
 }
