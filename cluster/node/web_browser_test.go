@@ -3,6 +3,8 @@ package node_test
 import (
 	"context"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"os"
 	"os/exec"
@@ -149,7 +151,9 @@ func browseEmpty(b *tab) {
 
 func browseHostile(b *tab) {
 	s := startSite(b.t, withSiteUsers)
-	const markup = `"><img src="http://127.0.0.1:1/x" onerror="window.ran=1"><script>window.ran=1</script>`
+	elsewhere := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { b.t.Error("a payload made the page call out") }))
+	b.t.Cleanup(elsewhere.Close)
+	markup := `"><img src="` + elsewhere.URL + `" onerror="window.ran=1"><script>window.ran=1</script>`
 	s.do(fmt.Sprintf("PUB orders key=%q tag=%q id=%q h.<b>=%q :%s", "k"+markup, "t"+markup, "i"+markup, "h"+markup, "p"+markup),
 		"PUB orders key=\"\\xff\" 3\r\n\x00<\xfe", fmt.Sprintf("PULL orders billing where=%q", "key == 'w"+markup+"'"))
 	b.open(s, "consumer")
