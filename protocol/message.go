@@ -229,9 +229,10 @@ func (r *fieldReader) bytes(n uint64) []byte {
 }
 
 func (r *fieldReader) string() []byte {
-	if len(r.rest) > 0 && r.rest[0] == 0 { // most of a record's fields are empty
-		r.rest = r.rest[1:]
-		return nil
+	if rest := r.rest; len(rest) > 0 && rest[0] < 0x80 && int(rest[0]) < len(rest) { // most fields are short
+		end := 1 + int(rest[0])
+		r.rest = rest[end:]
+		return rest[1:end:end]
 	}
 	return r.bytes(r.uvarint())
 }
