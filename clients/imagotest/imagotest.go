@@ -7,6 +7,7 @@ package imagotest
 import (
 	"context"
 	"log/slog"
+	"sync"
 	"testing"
 	"time"
 
@@ -18,13 +19,14 @@ import (
 type Broker struct {
 	// Addr is where clients connect. It stays the same across a restart.
 	Addr string
-	// Config is what the next Restart or RELOAD uses.
+	// Config is what the next Restart or RELOAD uses. Change it through Edit.
 	Config conf.Config
 	// Node is the running broker, or nil while it is stopped.
 	Node *node.Node
 
 	t       testing.TB
 	options node.Options
+	editing sync.Mutex
 }
 
 // Option changes how a broker starts.
@@ -41,13 +43,24 @@ func Start(t testing.TB, options ...Option) *Broker {
 	b := &Broker{t: t, Config: conf.Default()}
 	b.Config.Listen, b.Config.HTTP, b.Config.Data = "127.0.0.1:0", conf.Off, t.TempDir()
 	b.options.Logger = slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
-	b.options.Reload = func() (conf.Config, error) { return b.Config, b.Config.Check() }
+	b.options.Reload = func() (conf.Config, error) {
+		b.editing.Lock()
+		defer b.editing.Unlock()
+		return b.Config, b.Config.Check()
+	}
 	for _, option := range options {
 		option(&b.Config, &b.options)
 	}
 	t.Cleanup(b.Stop)
 	b.Restart()
 	return b
+}
+
+// Edit changes Config, as editing its file would.
+func (b *Broker) Edit(edit func(*conf.Config)) {
+	b.editing.Lock()
+	defer b.editing.Unlock()
+	edit(&b.Config)
 }
 
 // Stop drains and stops the broker, if it is running.

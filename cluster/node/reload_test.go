@@ -39,9 +39,11 @@ func TestReloadChangesTopicsAndLimitsOnALiveConnection(t *testing.T) {
 	c := telnet.Dial(t, b.Addr)
 	c.Play("> PUB old :kept\n+OK ...\n> RELOAD\nROW {\"changed\":[],\"needs_restart\":[]}\n+OK")
 
-	b.Config.Topics = []conf.Topic{listed("grown", 2), listed("new", 1)}
-	b.Config.Limits.MaxMessage, b.Config.Data = 1024, "elsewhere"
-	b.Config.Sync = conf.Sync{Mode: conf.SyncBatch, Messages: 1, Bytes: 1 << 20, Interval: time.Second}
+	b.Edit(func(c *conf.Config) {
+		c.Topics = []conf.Topic{listed("grown", 2), listed("new", 1)}
+		c.Limits.MaxMessage, c.Data = 1024, "elsewhere"
+		c.Sync = conf.Sync{Mode: conf.SyncBatch, Messages: 1, Bytes: 1 << 20, Interval: time.Second}
+	})
 	c.Play(`
 		> RELOAD
 		ROW {"changed":["sync","limits","topics: old is no longer listed...","topics: grown","topics: new"],"needs_restart":["data"]}
@@ -56,8 +58,9 @@ func TestReloadChangesTopicsAndLimitsOnALiveConnection(t *testing.T) {
 		ROW ..."sync_mode":"batch"...
 		+OK`)
 
-	b.Config.Topics = []conf.Topic{listed("never", 1), listed("grown", 1)}
-	b.Config.Limits.MaxMessage = 1 << 20
+	b.Edit(func(c *conf.Config) {
+		c.Topics, c.Limits.MaxMessage = []conf.Topic{listed("never", 1), listed("grown", 1)}, 1<<20
+	})
 	c.Play(`
 		> RELOAD
 		-ERR conflict nothing was changed: topics: grown has 2 partitions...
@@ -74,7 +77,7 @@ func TestReloadChangesRightsOnALiveConnection(t *testing.T) {
 	c, operator := telnet.Dial(t, b.Addr), telnet.Dial(t, b.Addr)
 	c.Play("> PUB orders.eu :open\n+OK ...")
 	reloadWith := func(users ...conf.User) {
-		b.Config.Users = users
+		b.Edit(func(c *conf.Config) { c.Users = users })
 		operator.Play("> AUTH root r\n+OK\n> RELOAD\nROW {\"changed\":[\"users\"]...\n+OK")
 	}
 
