@@ -166,7 +166,7 @@ func (s *scan) pass(to uint64) {
 	if passed := s.found.Passed; len(passed) > 0 && passed[len(passed)-1].To == from {
 		passed[len(passed)-1].To = to
 	} else {
-		s.found.Passed = append(passed, group.Span{From: from, To: to})
+		s.found.Passed = append(s.found.Passed, group.Span{From: from, To: to})
 	}
 	s.advance(to)
 }

@@ -181,7 +181,7 @@ func (s *seat) settle(ctx context.Context) error {
 		case <-progress:
 			s.mu.Lock()
 		case <-s.conn.done:
-			s.noteUnanswered()
+			_ = s.noteUnanswered()
 			s.mu.Lock()
 			return nil
 		case <-ctx.Done():

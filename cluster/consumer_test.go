@@ -1,0 +1,107 @@
+package cluster_test
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/imagomq/imago/clients/imago"
+	"github.com/imagomq/imago/clients/imagotest"
+	"github.com/imagomq/imago/conf"
+)
+
+// tally is what the Go members of the group g have handled.
+type tally struct {
+	mu       sync.Mutex
+	payloads []string
+	members  map[string]bool
+}
+
+func (y *tally) join(t *testing.T, b *imagotest.Broker) {
+	t.Helper()
+	client, err := imago.Dial(t.Context(), b.Addr)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(client.Close)
+	consumer, err := client.NewConsumer(t.Context(), "t", "g", imago.ConsumerConfig{From: new(imago.FromFirst())})
+	if err != nil {
+		t.Fatal(err)
+	}
+	result := make(chan error, 1)
+	go func() {
+		result <- consumer.Run(t.Context(), func(_ context.Context, d *imago.Delivery) error {
+			y.mu.Lock()
+			defer y.mu.Unlock()
+			y.payloads, y.members[consumer.Member()] = append(y.payloads, string(d.Payload)), true
+			return nil
+		})
+	}()
+	t.Cleanup(func() {
+		if err := <-result; err != nil {
+			t.Error(err)
+		}
+	})
+}
+
+// await returns the payloads once there are at least so many.
+func (y *tally) await(t *testing.T, count int) (got []string) {
+	t.Helper()
+	eventually(t, "the messages are handled", func() bool {
+		y.mu.Lock()
+		defer y.mu.Unlock()
+		got = slices.Clone(y.payloads)
+		return len(got) >= count
+	})
+	return got
+}
+
+func TestGoMembersFollowNewShardsAndHandovers(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	one := c.start(1, "a")
+	c.start(2, "a")
+	publisher, handled := dial(t, one), &tally{members: map[string]bool{}}
+	publisher.Play("> TOPIC CREATE t\n+OK ...")
+	handled.join(t, one)
+	handled.join(t, one)
+	publish(t, publisher, "t partition=0", 0, 100)
+	c.start(3, "b")
+	eventually(t, "the topic has grown", func() bool { return strings.Contains(publisher.Ask("TOPIC INFO t")[0], `"partition":1`) })
+	publish(t, publisher, "t partition=1", 100, 100)
+	for round := range 4 {
+		publish(t, publisher, "t partition=0", 200+100*round, 100)
+		publisher.Play("> CLUSTER HANDOVER a\n+OK ...")
+	}
+	publish(t, publisher, "t partition=0", 600, 1)
+	got, want := handled.await(t, 601), numbers(0, 601)
+	slices.Sort(got)
+	slices.Sort(want)
+	if !slices.Equal(got, want) || len(handled.members) != 2 {
+		t.Fatalf("%d members handled %v", len(handled.members), got)
+	}
+}
+
+func TestAGoMemberReadsItsBacklogFromAReplica(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	master := c.start(1, "a", imagotest.WithConfig(func(config *conf.Config) { config.Cluster.ReplicaReads = 1 }))
+	replica := c.start(2, "a")
+	eventually(t, "the replica is offered", func() bool { return len(master.Node.Cluster().Brokers()["a"].Replicas) == 1 })
+	publisher, handled := dial(t, master), &tally{members: map[string]bool{}}
+	publisher.Play("> TOPIC CREATE t\n+OK ...")
+	publish(t, publisher, "t", 0, 500)
+	awaitIdentical(t, "t", 0, master, replica)
+	handled.join(t, master)
+	handled.await(t, 500)
+	if replica.Node.Broker().Report().MessagesOut == 0 {
+		t.Fatal("the replica served nothing")
+	}
+	replica.Stop()
+	publish(t, publisher, "t", 500, 100)
+	if got := handled.await(t, 600); !slices.Equal(got, numbers(0, 600)) {
+		t.Fatalf("handled %v", got)
+	}
+}
