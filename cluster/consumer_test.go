@@ -10,13 +10,13 @@ import (
 	"github.com/imagomq/imago/clients/imago"
 	"github.com/imagomq/imago/clients/imagotest"
 	"github.com/imagomq/imago/conf"
+	"github.com/imagomq/imago/protocol"
 )
 
 // tally is what the Go members of the group g have handled.
 type tally struct {
 	mu       sync.Mutex
 	payloads []string
-	members  map[string]bool
 }
 
 func (y *tally) join(t *testing.T, b *imagotest.Broker) {
@@ -35,7 +35,7 @@ func (y *tally) join(t *testing.T, b *imagotest.Broker) {
 		result <- consumer.Run(t.Context(), func(_ context.Context, d *imago.Delivery) error {
 			y.mu.Lock()
 			defer y.mu.Unlock()
-			y.payloads, y.members[consumer.Member()] = append(y.payloads, string(d.Payload)), true
+			y.payloads = append(y.payloads, string(d.Payload))
 			return nil
 		})
 	}()
@@ -63,7 +63,7 @@ func TestGoMembersFollowNewShardsAndHandovers(t *testing.T) {
 	c := newCluster(t)
 	one := c.start(1, "a")
 	c.start(2, "a")
-	publisher, handled := dial(t, one), &tally{members: map[string]bool{}}
+	publisher, handled := dial(t, one), new(tally)
 	publisher.Play("> TOPIC CREATE t\n+OK ...")
 	handled.join(t, one)
 	handled.join(t, one)
@@ -71,6 +71,10 @@ func TestGoMembersFollowNewShardsAndHandovers(t *testing.T) {
 	c.start(3, "b")
 	eventually(t, "the topic has grown", func() bool { return strings.Contains(publisher.Ask("TOPIC INFO t")[0], `"partition":1`) })
 	publish(t, publisher, "t partition=1", 100, 100)
+	eventually(t, "each member owns a partition", func() bool {
+		cursors := askRows[protocol.GroupReport](t, publisher, "GROUP INFO t g")[0].Cursors
+		return len(cursors) == 2 && cursors[0].Member != "" && cursors[1].Member != "" && cursors[0].Member != cursors[1].Member
+	})
 	for round := range 4 {
 		publish(t, publisher, "t partition=0", 200+100*round, 100)
 		publisher.Play("> CLUSTER HANDOVER a\n+OK ...")
@@ -79,8 +83,8 @@ func TestGoMembersFollowNewShardsAndHandovers(t *testing.T) {
 	got, want := handled.await(t, 601), numbers(0, 601)
 	slices.Sort(got)
 	slices.Sort(want)
-	if !slices.Equal(got, want) || len(handled.members) != 2 {
-		t.Fatalf("%d members handled %v", len(handled.members), got)
+	if !slices.Equal(got, want) {
+		t.Fatalf("handled %v", got)
 	}
 }
 
@@ -90,7 +94,7 @@ func TestAGoMemberReadsItsBacklogFromAReplica(t *testing.T) {
 	master := c.start(1, "a", imagotest.WithConfig(func(config *conf.Config) { config.Cluster.ReplicaReads = 1 }))
 	replica := c.start(2, "a")
 	eventually(t, "the replica is offered", func() bool { return len(master.Node.Cluster().Brokers()["a"].Replicas) == 1 })
-	publisher, handled := dial(t, master), &tally{members: map[string]bool{}}
+	publisher, handled := dial(t, master), new(tally)
 	publisher.Play("> TOPIC CREATE t\n+OK ...")
 	publish(t, publisher, "t", 0, 500)
 	awaitIdentical(t, "t", 0, master, replica)

@@ -330,6 +330,7 @@ func TestSeekVoidsWhatAConsumerHasFetched(t *testing.T) {
 	consumer := join(t, client, imago.ConsumerConfig{})
 	take(t, consumer, "0/1").Ack()
 	stale := take(t, consumer, "1/1")
+	awaitGroup(t, client, func(r protocol.GroupReport) bool { return r.Members[0].Name == consumer.Member() })
 	must(t, consumer.Flush(t.Context()))
 	must(t, client.SeekGroup(t.Context(), "t", "g", imago.Seek{To: imago.FromFirst(), Partition: new(0)}))
 	take(t, consumer, "0/1")
