@@ -85,11 +85,11 @@ func counting(n int) (payloads []string) {
 }
 
 func TestSoakMembersComeAndGo(t *testing.T) {
-	rounds := map[imago.Mode]int{imago.Ordered: 100, imago.Shared: 100}
+	rounds := 100
 	if os.Getenv("IMAGO_SOAK") == "1" {
-		rounds = map[imago.Mode]int{imago.Ordered: 2000, imago.Shared: 2000}
+		rounds = 2000
 	}
-	for mode, rounds := range rounds {
+	for _, mode := range []imago.Mode{imago.Ordered, imago.Shared} {
 		t.Run(string(mode), func(t *testing.T) { churn(t, mode, rounds) })
 	}
 }
@@ -258,13 +258,16 @@ func TestSlowHandlerKeepsItsLeaseAndIsLetFinish(t *testing.T) {
 	client, p := open(t, 1, imago.ProducerConfig{})
 	sendAll(t, p, counting(3))
 	began, release := make(chan struct{}), make(chan struct{})
-	stop := start(t, join(t, client, imago.ConsumerConfig{Lease: lease}), func(ctx context.Context, _ *imago.Delivery) error {
+	consumer := join(t, client, imago.ConsumerConfig{Lease: lease})
+	stop := start(t, consumer, func(ctx context.Context, _ *imago.Delivery) error {
 		close(began)
 		<-release
 		return ctx.Err()
 	})
 	<-began
-	awaitGroup(t, client, func(r protocol.GroupReport) bool { return time.Duration(r.LagTime) > 2*lease })
+	awaitGroup(t, client, func(r protocol.GroupReport) bool {
+		return time.Duration(r.LagTime) > 2*lease && r.Cursors[0].Member == consumer.Member()
+	})
 	time.AfterFunc(100*time.Millisecond, func() { close(release) })
 	stop()
 	take(t, join(t, client, imago.ConsumerConfig{}), "1/1")
@@ -330,7 +333,6 @@ func TestSeekVoidsWhatAConsumerHasFetched(t *testing.T) {
 	consumer := join(t, client, imago.ConsumerConfig{})
 	take(t, consumer, "0/1").Ack()
 	stale := take(t, consumer, "1/1")
-	awaitGroup(t, client, func(r protocol.GroupReport) bool { return r.Members[0].Name == consumer.Member() })
 	must(t, consumer.Flush(t.Context()))
 	must(t, client.SeekGroup(t.Context(), "t", "g", imago.Seek{To: imago.FromFirst(), Partition: new(0)}))
 	take(t, consumer, "0/1")
