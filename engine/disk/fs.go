@@ -56,6 +56,8 @@ type File interface {
 	// Sync makes the contents and size durable. After it fails, what was written before may be
 	// readable and yet never reach the disk, even if a later Sync succeeds.
 	Sync() error
+	// StartSync hints that a range will soon be synced. It promises nothing.
+	StartSync(offset, size int64)
 	// Map maps length bytes for reading. It may reach past the end of the file, shows later writes,
 	// and outlives Close and Remove.
 	Map(length int) (Mapping, error)

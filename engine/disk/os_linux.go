@@ -12,6 +12,11 @@ func (f osFile) Sync() error {
 	return f.call("fdatasync", unix.Fdatasync)
 }
 
+// StartSync does not wait, and so takes no error that a later Sync should report.
+func (f osFile) StartSync(offset, size int64) {
+	_ = unix.SyncFileRange(int(f.Fd()), offset, size, unix.SYNC_FILE_RANGE_WRITE)
+}
+
 func (f osFile) Allocate(size int64) error {
 	err := f.call("fallocate", func(fd int) error { return unix.Fallocate(fd, 0, 0, size) })
 	if errors.Is(err, unix.EOPNOTSUPP) {

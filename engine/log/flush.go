@@ -1,9 +1,12 @@
 package log
 
 import (
+	"cmp"
 	"context"
+	"runtime"
 	"runtime/debug"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -14,12 +17,10 @@ import (
 // flusher is the state of group commit. A round writes all that is pending and then syncs it; while
 // it does, the next round gathers.
 type flusher struct {
-	journal   *disk.Journal
-	batches   chunks // of the log being written
-	wroteHuge bool   // in this round
-	round     []*Log
-	direct    []*Log
-	ready     []Waiter
+	journal *disk.Journal
+	round   []*Log
+	direct  []*Log
+	ready   []Waiter
 
 	// Written since the last sync. Only SyncPolicy.Batch carries these from round to round.
 	unsynced         []*Log
@@ -36,10 +37,22 @@ type logFlush struct {
 	unsynced bool
 	direct   bool // some unsynced bytes are not in the journal
 	lastTime int64
+
+	taken   chunks   // for this round
+	records []record // of those, once written, for the journal
 }
 
-// maxFrame bounds the memory of a round's journal frame.
-const maxFrame = 8 << 20
+type record struct {
+	end  tail
+	data []byte
+}
+
+const (
+	// maxFrame bounds the memory of a round's journal frame.
+	maxFrame = 16 << 20
+	// A round's writes are shared out when there is enough for each worker, counted in bytes.
+	worthAWorker, costOfAWrite = 1 << 20, 8 << 10
+)
 
 // Observer follows the flusher, as replication does. Its methods must not wait or keep the slice.
 type Observer interface {
@@ -113,16 +126,24 @@ func (s *Store) writeRound() error {
 	if len(f.unsynced) == 0 {
 		f.unsyncedSince = time.Now()
 	}
-	before := f.unsyncedBytes
+	size, journalled, huge := 0, f.journal.Gathered(), false
 	for _, l := range f.round {
-		if err := s.writeLog(l); err != nil {
-			return err
+		taken := s.takePending(l, journalled)
+		if size, huge = size+taken.size, huge || taken.huge; !l.flush.direct {
+			journalled += taken.size
 		}
 	}
-	if f.wroteHuge {
-		// The collector would keep the batch's dead copies until its first reader had made more.
-		f.wroteHuge = false
-		debug.FreeOSMemory()
+	workers := min(runtime.GOMAXPROCS(0), s.options.Parallelism, 1+(size+len(f.round)*costOfAWrite)/worthAWorker)
+	err := inParallel(f.round, workers, (*Log).writeTaken)
+	for _, l := range f.round {
+		s.finishWrite(l)
+	}
+	s.pending.Add(-int64(size))
+	if err != nil {
+		return err
+	}
+	if huge {
+		debug.FreeOSMemory() // the collector would keep the batch's dead copies until its first reader had made more
 	}
 	s.progress.Raise()
 	if observer := s.observer.Load(); observer != nil {
@@ -130,41 +151,44 @@ func (s *Store) writeRound() error {
 	}
 	s.tellWaiters()
 	f.wroteLately = true
-	f.sinceCheckpoint += f.unsyncedBytes - before
-	return s.space.Wrote(f.unsyncedBytes - before)
+	f.unsyncedBytes += int64(size)
+	f.sinceCheckpoint += int64(size)
+	return s.space.Wrote(int64(size))
 }
 
-// writeLog writes a log's pending batches to its segments and, if they are few, to the journal too.
-func (s *Store) writeLog(l *Log) error {
-	f := &s.flusher
+// takePending moves a log's pending batches into the round, and decides whether they are few enough
+// for the journal, of whose frame so much is spoken for.
+func (s *Store) takePending(l *Log, journalled int) *chunks {
+	f, taken := &s.flusher, &l.flush.taken
 	l.mu.Lock()
-	f.batches, l.pending = l.pending, f.batches
-	count, segmentSize := l.pendingCount, l.policy.SegmentSize
+	*taken, l.pending = l.pending, *taken
+	f.unsyncedMessages += l.pendingCount
 	l.pendingCount, l.queued = 0, false
 	l.mu.Unlock()
-	size := f.batches.size
-	defer f.batches.reset()
-	defer s.pending.Add(-int64(size))
-	if size == 0 {
-		return nil // dropped while it was queued
+	if taken.size == 0 {
+		return taken // dropped while it was queued
 	}
-
 	if !l.flush.unsynced {
 		l.flush.unsynced = true
 		f.unsynced = append(f.unsynced, l)
 	}
-	f.wroteHuge = f.wroteHuge || f.batches.huge
-	f.unsyncedMessages += count
-	f.unsyncedBytes += int64(size)
 	// A journal record vouches for all before it, so none may follow unsynced direct bytes.
-	l.flush.direct = l.flush.direct || size >= s.options.DirectSize ||
-		f.journal.Gathered() >= maxFrame || f.journal.Size() >= s.options.JournalSize
-	for _, chunk := range f.batches.list {
-		if err := l.write(*chunk, segmentSize); err != nil {
-			return err
-		}
+	l.flush.direct = l.flush.direct || taken.size >= s.options.DirectSize ||
+		journalled >= maxFrame || f.journal.Size()+int64(journalled) >= s.options.JournalSize
+	return taken
+}
+
+// finishWrite journals what writeTaken left for that, and finds who waited only for the write.
+func (s *Store) finishWrite(l *Log) {
+	for _, written := range l.flush.records {
+		s.journalRecord(l.id, written.end, written.data)
 	}
-	return nil
+	clear(l.flush.records)
+	l.flush.records = l.flush.records[:0]
+	l.flush.taken.reset()
+	if s.policy.Load().Batch {
+		s.flusher.ready = l.advance(s.flusher.ready, func() {})
+	}
 }
 
 func (s *Store) syncRound() error {
@@ -196,7 +220,9 @@ func (s *Store) syncRound() error {
 	// The statement is true whenever it reaches the disk, so it can wait for the next sync.
 	if len(f.direct) > 0 {
 		for _, l := range f.direct {
-			s.journalRecord(l, nil)
+			l.mu.Lock()
+			s.journalRecord(l.id, l.writtenTail(), nil)
+			l.mu.Unlock()
 		}
 		if err := f.journal.Write(); err != nil {
 			return err
@@ -217,20 +243,31 @@ func (s *Store) syncRound() error {
 
 // syncLogs syncs the logs' own files. File systems merge syncs that run together.
 func (s *Store) syncLogs(logs []*Log) error {
-	if len(logs) <= 1 || s.options.ParallelSyncs == 1 {
+	return inParallel(logs, s.options.Parallelism, (*Log).syncFiles)
+}
+
+// inParallel shares the logs among so many workers, of which the caller is one.
+func inParallel(logs []*Log, workers int, do func(*Log) error) error {
+	if workers = min(workers, len(logs)); workers <= 1 {
 		for _, l := range logs {
-			if err := l.syncFiles(); err != nil {
+			if err := do(l); err != nil {
 				return err
 			}
 		}
 		return nil
 	}
-	var syncs errgroup.Group
-	syncs.SetLimit(s.options.ParallelSyncs)
-	for _, l := range logs {
-		syncs.Go(l.syncFiles)
+	var next atomic.Int64
+	work := func() (err error) {
+		for i := next.Add(1); i <= int64(len(logs)) && err == nil; i = next.Add(1) {
+			err = do(logs[i-1])
+		}
+		return err
 	}
-	return syncs.Wait()
+	var others errgroup.Group
+	for range workers - 1 {
+		others.Go(work)
+	}
+	return cmp.Or(work(), others.Wait())
 }
 
 // tellWaiters answers the round's waiters. Each may write to a socket, so the flusher answers only a

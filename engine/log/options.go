@@ -20,7 +20,7 @@ type Options struct {
 	Reserve         int64 // see disk.Space
 	MaxFiles        int   // open for writing
 	MaxMappings     int
-	ParallelSyncs   int
+	Parallelism     int // of writes and of syncs, to different logs
 
 	Now    func() time.Time
 	Logger *slog.Logger
@@ -48,7 +48,7 @@ func (o Options) withDefaults() Options {
 	o.Reserve = cmp.Or(o.Reserve, 8<<20)
 	o.MaxFiles = cmp.Or(o.MaxFiles, 512)
 	o.MaxMappings = cmp.Or(o.MaxMappings, 2048)
-	o.ParallelSyncs = cmp.Or(o.ParallelSyncs, 16)
+	o.Parallelism = cmp.Or(o.Parallelism, 16)
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	if o.Now == nil {
 		o.Now = time.Now

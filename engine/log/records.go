@@ -46,12 +46,9 @@ func (l *Log) writtenTail() tail {
 // A record that is on disk vouches that the log is durable up to its tail.
 const recordHeaderSize = IDSize + tailSize + 4
 
-func (s *Store) journalRecord(l *Log, data []byte) {
-	l.mu.Lock()
-	end := l.writtenTail()
-	l.mu.Unlock()
+func (s *Store) journalRecord(id ID, end tail, data []byte) {
 	var header [recordHeaderSize]byte
-	s.flusher.journal.Add(le.AppendUint32(end.append(l.id.Append(header[:0])), uint32(len(data))))
+	s.flusher.journal.Add(le.AppendUint32(end.append(id.Append(header[:0])), uint32(len(data))))
 	s.flusher.journal.Add(data)
 }
 

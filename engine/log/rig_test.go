@@ -44,7 +44,7 @@ const (
 func newRig(t testing.TB, options Options) *rig {
 	t.Helper()
 	r := &rig{t: t, disk: disktest.New(1), options: options, now: dawn, policy: Policy{SegmentSize: perSegment * batchSize}}
-	r.options.ParallelSyncs = 1
+	r.options.Parallelism = 1
 	r.options.Reserve = max(options.Reserve, 4<<10)
 	r.options.Now = func() time.Time { return r.now }
 	r.options.OnDamage = func(_ *Log, first, next uint64) { r.damaged = append(r.damaged, span{first, next}) }

@@ -122,7 +122,7 @@ func newSim(t *testing.T, seed uint64) *sim {
 		Reserve:         4000,
 		MaxFiles:        pick(s, 1, 3, 50),
 		MaxMappings:     pick(s, 1, 3, 50),
-		ParallelSyncs:   1,
+		Parallelism:     1,
 		Now:             func() time.Time { return s.now },
 		OnDamage: func(l *Log, first, next uint64) {
 			s.failf("%v: offsets %d to %d reported as damaged", l.id, first, next)

@@ -24,13 +24,20 @@ func (d *dirtyFiles) add(seg *segment) {
 	}
 }
 
-// write appends whole batches to the log's files. The caller holds flushMu.
-func (l *Log) write(batches Run, segmentSize int64) error {
-	s := l.store
-	segmentSize = cmp.Or(segmentSize, protocol.MaxSegment)
+// writeTaken appends the round's batches to the log's files. The flusher holds flushMu meanwhile.
+func (l *Log) writeTaken() error {
+	for _, chunk := range l.flush.taken.list {
+		if err := l.write(*chunk); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *Log) write(batches Run) error {
 	for len(batches) > 0 {
 		l.mu.Lock()
-		seg := l.active()
+		seg, segmentSize := l.active(), cmp.Or(l.policy.SegmentSize, protocol.MaxSegment)
 		l.mu.Unlock()
 		var run Run
 		var last protocol.Batch
@@ -43,16 +50,23 @@ func (l *Log) write(batches Run, segmentSize int64) error {
 			}
 			continue
 		}
-		if err := l.writeAt(seg, run, seg.size.Load()); err != nil {
+		at := seg.size.Load()
+		err := l.change(seg, func(f disk.File) error {
+			_, err := f.WriteAt(run, at)
+			if err == nil && l.flush.direct {
+				f.StartSync(at, int64(len(run))) // the disk works while the rest is written
+			}
+			return err
+		})
+		if err != nil {
 			return err
 		}
-		s.flusher.ready = l.advance(s.flusher.ready, func() {
-			seg.size.Add(int64(len(run)))
-			l.written = last.Next()
-		})
-		if l.flush.lastTime = last.Time(); !l.flush.direct {
-			s.journalRecord(l, run)
+		l.mu.Lock()
+		seg.size.Add(int64(len(run)))
+		if l.written, l.flush.lastTime = last.Next(), last.Time(); !l.flush.direct {
+			l.flush.records = append(l.flush.records, record{l.writtenTail(), run})
 		}
+		l.mu.Unlock()
 		batches = batches[len(run):]
 	}
 	return nil

@@ -93,6 +93,8 @@ func (f *file) Truncate(size int64) error {
 	return f.call(Truncate, func() error { return f.setSize(size) })
 }
 
+func (*file) StartSync(_, _ int64) {}
+
 func (f *file) Allocate(size int64) error {
 	return f.call(Allocate, func() error { return f.setSize(max(size, f.node.cached.size)) })
 }
