@@ -48,6 +48,10 @@ func (s *Store) Backup(ctx context.Context, emit func(path string, size int64, c
 			return err
 		}
 	}
+	// Without it the copy could not rejoin its shard. It must know of every epoch in the logs.
+	if _, err := b.copyFile(MembershipName, wholeFile); err != nil {
+		return err
+	}
 	if s.rewinds.Load() != b.rewindsBefore {
 		return protocol.Unavailable.Errorf("the broker cut its logs to follow a new master during the backup; run it again")
 	}

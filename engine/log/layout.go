@@ -22,6 +22,7 @@ import (
 //	membership                     the cluster's record of the folder, if it is in one
 //	checkpoint                     where each log stood when the journal's generation began
 //	journal.0, journal.1
+//	membership                     the cluster's record of whose folder this is; sealed
 //	reserve
 //	unsettled                      present while recovery cuts a torn tail
 //	topics/<topic id>/topic        the engine's record of the topic; sealed (disk.Seal)
