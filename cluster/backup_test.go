@@ -64,11 +64,10 @@ func TestABackupRestoresALostShardOnlyByCommand(t *testing.T) {
 
 	one.Restart(restore)
 	conn := dial(t, one)
-	conn.Play(`
-		> PUB t :refused
-		-ERR unavailable the shard a has no master...
-		> CLUSTER ELECT 1 lose_messages=true
-		+OK`)
+	if master := masterOf(one, "a"); master != -1 {
+		t.Fatalf("broker %d was elected", master)
+	}
+	conn.Play("> CLUSTER ELECT 1 lose_messages=true\n+OK")
 	publish(t, conn, "t", 100, 50)
 	two := c.start(2, "a")
 	awaitIdentical(t, "t", 0, one, two)

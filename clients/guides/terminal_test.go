@@ -21,7 +21,7 @@ import (
 )
 
 // patience has room for a command that must first compile something.
-const patience = 5 * time.Minute
+const patience = 3 * time.Minute
 
 // terminal is the shell in which one page is followed.
 type terminal struct {
@@ -43,17 +43,21 @@ func openTerminal(t *testing.T) *terminal {
 	shell.Dir, shell.SysProcAttr = term.home, &syscall.SysProcAttr{Setpgid: true}
 	shell.Env = append(slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "IMAGO_") }),
 		"checkout="+root, "scratch="+term.scratch, "TMPDIR="+term.scratch, "IMAGO="+imago,
-		"PATH="+filepath.Dir(imago)+":"+root+"/clients/shell:"+os.Getenv("PATH"),
+		"PATH="+filepath.Dir(imago)+":"+root+"/clients/shell:"+root+"/.tools:"+os.Getenv("PATH"),
 		term.move("PORT=4272"), term.move("IMAGO_SERVER=127.0.0.1:4272"),
 		term.move("IMAGO_LISTEN=127.0.0.1:4272"), term.move("IMAGO_HTTP=127.0.0.1:4273"))
 	commands, err := shell.StdinPipe()
 	must(t, err)
 	finished, err := shell.StdoutPipe()
 	must(t, err)
+	lifeline, held, err := os.Pipe()
+	must(t, err)
+	defer lifeline.Close()
+	shell.ExtraFiles = []*os.File{lifeline}
 	must(t, shell.Start())
 	term.commands, term.finished = commands, finished.(*os.File)
 	t.Cleanup(func() {
-		_ = syscall.Kill(-shell.Process.Pid, syscall.SIGKILL) // gone already if a command failed
+		_ = held.Close()
 		_ = shell.Wait()
 		if log, _ := os.ReadFile(filepath.Join(term.scratch, "log")); t.Failed() {
 			t.Logf("the broker's log:\n%s", log)

@@ -2,7 +2,10 @@
 # What a page's shell begins with. $checkout is the repository, and $scratch a folder for the test's own files.
 # shellcheck disable=SC2154
 set -eo pipefail
-trap 'kill -KILL 0' EXIT # the shell leads a process group of its own
+
+# The shell leads a process group of its own, which ends with it, or with the test that holds descriptor 3.
+trap 'kill -KILL 0' EXIT
+{ read -r -u 3 || kill -KILL 0; } &
 
 # serve COMMAND... stops what the page last served, starts this, and waits until it says that it is ready.
 serve() {
