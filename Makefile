@@ -27,7 +27,7 @@ dist: ## Write archives, Debian packages and checksums for PLATFORMS to dist/
 	VERSION='$(VERSION)' conf/packaging/build dist $(PLATFORMS)
 
 test: ## Install what the tests need, and run them all with the race detector
-	.ci/install redis-server zookeeper shellcheck curl jq openssl chromium node npm nats-server
+	.ci/install redis-server zookeeper shellcheck curl jq openssl chromium node npm nats-server nats
 	$(call each,go test -race -timeout 20m ./...)
 
 lint: ## Run golangci-lint, go vet and shellcheck

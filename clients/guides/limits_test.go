@@ -9,8 +9,10 @@ import (
 	"go/parser"
 	"go/token"
 	"go/types"
+	"io"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -31,7 +33,7 @@ var (
 )
 
 func TestTheTableOfLimitsAgreesWithTheCode(t *testing.T) {
-	source := &sourceImporter{std: importer.Default(), packages: map[string]*types.Package{}}
+	source := &sourceImporter{std: importer.ForCompiler(token.NewFileSet(), "gc", openCompiled), packages: map[string]*types.Package{}}
 	listed := map[string]bool{"protocol.MaxReused": true} // which bounds nothing that a user does
 	for _, m := range statedLimit.FindAllStringSubmatch(readPage(t, "docs/operations.md").prose, -1) {
 		number, unit, folder, name := m[1], m[2], m[3], m[4]
@@ -64,6 +66,15 @@ func TestTheTableOfLimitsAgreesWithTheCode(t *testing.T) {
 			return nil
 		}))
 	}
+}
+
+// openCompiled asks the go command, since a test built with -trimpath does not know its GOROOT.
+func openCompiled(path string) (io.ReadCloser, error) {
+	file, err := exec.Command("go", "list", "-export", "-f", "{{.Export}}", path).Output()
+	if err != nil {
+		return nil, err
+	}
+	return os.Open(strings.TrimSpace(string(file)))
 }
 
 // sourceImporter checks imago's packages just far enough to know their constants, unexported ones too.

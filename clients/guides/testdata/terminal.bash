@@ -26,6 +26,8 @@ imago() {
 	if [[ $1 == serve ]]; then serve "$IMAGO" "$@"; else "$IMAGO" "$@"; fi
 }
 
+function ./imago { imago "$@"; }
+
 make() {
 	if [[ $* == cluster ]]; then serve "$checkout/conf/local-cluster"; else command make -C "$checkout" "$@"; fi
 }
