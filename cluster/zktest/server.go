@@ -45,12 +45,11 @@ type Server struct {
 // Start runs ZooKeeper and waits until it serves. It uses Debian's zookeeper package, or the class
 // path in ZOOKEEPER_CLASSPATH.
 func Start() (*Server, error) {
-	probe, err := net.Listen("tcp", "127.0.0.1:0")
+	addr, err := FreeAddr()
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{addr: probe.Addr().String()}
-	probe.Close()
+	s := &Server{addr: addr}
 	if s.dir, err = os.MkdirTemp("", "zktest"); err != nil {
 		return nil, err
 	}
