@@ -156,7 +156,8 @@ func (c *Cluster) Start(ctx context.Context) error {
 
 // isSettled reports whether the broker has a role, or can have none until other brokers start.
 func (c *Cluster) isSettled() bool {
-	return c.Ready() == nil || !c.hasCompany() && len(c.view.Shard(c.options.Shard).InSync) > 1
+	needsOthers := slices.ContainsFunc(c.view.Shard(c.options.Shard).InSync, func(m shard.Member) bool { return m != c.self })
+	return c.Ready() == nil || needsOthers && !c.hasCompany()
 }
 
 // Ready is nil if the broker is a master that commits, or a replica in sync.

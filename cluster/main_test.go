@@ -2,6 +2,7 @@ package cluster_test
 
 import (
 	"encoding/json"
+	"flag"
 	"fmt"
 	"os"
 	"slices"
@@ -20,6 +21,7 @@ import (
 var zooKeeper *zktest.Server
 
 func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "8") // these tests mostly wait; the command line overrides it
 	var err error
 	if zooKeeper, err = zktest.Start(); err != nil {
 		fmt.Fprintln(os.Stderr, err)

@@ -29,8 +29,7 @@ const burst = 4
 func newTraffic(c *cluster, partitions int) *traffic {
 	c.t.Helper()
 	tr := &traffic{history: newHistory(c), pace: 20 * time.Millisecond}
-	tr.publishing, tr.stopPublishing = context.WithCancel(c.t.Context())
-	tr.consuming, tr.stopConsuming = context.WithCancel(c.t.Context())
+	tr.resume()
 	c.t.Cleanup(tr.consumers.Wait)
 	c.t.Cleanup(tr.publishers.Wait)
 	last := c.brokers[len(c.brokers)-1] // which knows every shard
@@ -48,6 +47,12 @@ func newTraffic(c *cluster, partitions int) *traffic {
 		client.Close()
 	}
 	return tr
+}
+
+// resume lets clients be added, as after finish.
+func (tr *traffic) resume() {
+	tr.publishing, tr.stopPublishing = context.WithCancel(tr.cluster.t.Context())
+	tr.consuming, tr.stopConsuming = context.WithCancel(tr.cluster.t.Context())
 }
 
 func rest(ctx context.Context, d time.Duration) bool {

@@ -18,7 +18,7 @@ import (
 // openMember opens the engine of a broker in a cluster, if the cluster will have it.
 func (n *Node) openMember(ctx context.Context, fsys disk.FS, options engine.Options) error {
 	c := n.config.Cluster
-	address, err := n.advertised()
+	address, err := advertised(n.config, n.ListenAddr())
 	if err != nil {
 		return err
 	}
@@ -47,12 +47,12 @@ func (n *Node) openMember(ctx context.Context, fsys disk.FS, options engine.Opti
 }
 
 // advertised is the address that others are given. It is never one that means "all addresses".
-func (n *Node) advertised() (string, error) {
-	if n.config.Advertise != "" {
-		return n.config.Advertise, nil
+func advertised(config conf.Config, bound string) (string, error) {
+	if config.Advertise != "" {
+		return config.Advertise, nil
 	}
-	host, _, _ := net.SplitHostPort(n.config.Listen)
-	_, port, _ := net.SplitHostPort(n.ListenAddr())
+	host, _, _ := net.SplitHostPort(config.Listen)
+	_, port, _ := net.SplitHostPort(bound)
 	if host == "" || net.ParseIP(host).IsUnspecified() {
 		var err error
 		if host, err = os.Hostname(); err != nil {

@@ -4,6 +4,7 @@ import (
 	"net"
 	"sync"
 	"testing"
+	"time"
 )
 
 // Proxy carries TCP connections to one address, that of ZooKeeper or of a broker, and breaks them on
@@ -19,7 +20,7 @@ type Proxy struct {
 	conns   map[net.Conn]struct{}
 }
 
-type linkState struct{ cut, holdRequests, holdReplies bool }
+type linkState struct{ cut, holdRequests, holdReplies, slow bool }
 
 // NewProxy starts a proxy that ends with the test.
 func NewProxy(tb testing.TB, target string) *Proxy {
@@ -50,6 +51,9 @@ func (p *Proxy) Stall() { p.set(linkState{holdRequests: true, holdReplies: true}
 
 // StallReplies holds back only what the target sends, so that a request's outcome is unknown.
 func (p *Proxy) StallReplies() { p.set(linkState{holdReplies: true}) }
+
+// Throttle lets through less than a megabyte a second.
+func (p *Proxy) Throttle() { p.set(linkState{slow: true}) }
 
 // Heal lets everything through again, beginning with what was held back.
 func (p *Proxy) Heal() { p.set(linkState{}) }
@@ -101,7 +105,11 @@ func (p *Proxy) pump(dst, src net.Conn, held *bool) {
 		for *held {
 			p.changed.Wait()
 		}
+		slow := p.state.slow
 		p.mu.Unlock()
+		if slow {
+			time.Sleep(time.Duration(n) * time.Microsecond)
+		}
 		if _, err := dst.Write(buf[:n]); err != nil || readErr != nil {
 			return
 		}

@@ -1,0 +1,221 @@
+package faults
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/imagomq/imago/clients/imago"
+	"github.com/imagomq/imago/cluster/zktest"
+	"github.com/imagomq/imago/protocol"
+)
+
+// busyShard starts a shard of three with every kind of client.
+func busyShard(c *cluster, options ...func(*broker)) *traffic {
+	c.t.Helper()
+	for range 3 {
+		c.add("a", options...)
+	}
+	tr := newTraffic(c, 1)
+	tr.consume("ordered", imago.Ordered, c.brokers...)
+	tr.take("SUB", "sub", c.brokers...)
+	tr.follow(0, c.brokers...)
+	tr.produce("go", c.brokers...)
+	tr.pub("text", c.brokers...)
+	tr.awaitProgress(0)
+	tr.awaitDelivered(c.readAll(c.client(c.brokers...))) // so the groups exist
+	return tr
+}
+
+func TestABrokerRegistersAgainUnaided(t *testing.T) {
+	t.Run("after its session has expired", func(t *testing.T) {
+		c := newCluster(t, quick)
+		one, two := c.add("a"), c.add("a")
+		two.toZooKeeper.Cut()
+		one.awaitGone(two)
+		two.toZooKeeper.Heal()
+		c.awaitCalm("a")
+	})
+	t.Run("while its old node lingers", func(t *testing.T) {
+		c := newCluster(t, never)
+		one := c.add("a")
+		one.telnet().Play("> PUB t :before\n+OK partition=0 offset=0 ...")
+		one.Restart()
+		one.telnet().Play("> PUB t :after\n+OK partition=0 offset=1")
+	})
+}
+
+func TestAPausedMasterIsReplacedAndAcknowledgesNothingMore(t *testing.T) {
+	c := newCluster(t, quick)
+	tr := busyShard(c)
+	old := c.awaitCalm("a")
+	conn := old.telnet()
+	old.Signal(syscall.SIGSTOP)
+	paused := time.Now()
+	conn.Send("PUB t :waiting\n")
+	others(c.brokers, old)[0].awaitSuccessor(old)
+	t.Logf("replaced after %v, with a session timeout of %v", time.Since(paused), c.session)
+	tr.awaitProgress(0)
+
+	old.Signal(syscall.SIGCONT)
+	var at place
+	if _, err := fmt.Sscanf(conn.Line(), "+OK partition=%d offset=%d", &at.partition, &at.offset); err == nil {
+		tr.published("waiting", at, nil) // true only if the new master has it there
+	}
+	c.awaitCalm("a")
+	tr.awaitProgress(0)
+	tr.finish()
+}
+
+func TestTwoFailoversInQuickSuccession(t *testing.T) {
+	c := newCluster(t, never) // a refused connection is enough
+	tr := busyShard(c)
+	for range 3 {
+		first := c.awaitCalm("a")
+		first.Kill()
+		second := others(c.brokers, first)[0].awaitSuccessor(first)
+		second.Kill()
+		first.Restart()
+		second.Restart()
+		tr.awaitProgress(0)
+	}
+	tr.finish()
+}
+
+func TestAnEmptyReplicaIsNotElectedAndIsRefilledLater(t *testing.T) {
+	c := newCluster(t, quick)
+	one, two, witness := c.add("a"), c.add("a"), c.add("b")
+	tr := newTraffic(c, 1)
+	tr.produce("go", one)
+	tr.awaitProgress(0)
+	tr.stopPublishing()
+	tr.publishers.Wait()
+	two.Kill()
+	one.Kill()
+	must(t, os.RemoveAll(two.Data))
+	witness.awaitGone(one)
+	witness.awaitGone(two)
+	two.Restart()
+	two.telnet().Play("> PUB t partition=0 :refused\n-ERR unavailable the shard a has no master...")
+	if report := witness.view("a"); report.State != protocol.ShardNoMaster {
+		t.Fatalf("got %+v", report)
+	}
+	one.Restart()
+	tr.finish()
+}
+
+func TestAMasterThatIsCutOffIsReplaced(t *testing.T) {
+	for name, link := range map[string]func(*broker) *zktest.Proxy{"from ZooKeeper": toZooKeeper, "from its replicas": fromPeers} {
+		t.Run(name, func(t *testing.T) {
+			c := newCluster(t, quick)
+			for range 3 {
+				c.add("a", proxied)
+			}
+			tr := newTraffic(c, 1)
+			old := c.awaitCalm("a")
+			tr.consume("ordered", imago.Ordered, old) // its one seed will give a stale route
+			tr.produce("go", old)
+			tr.awaitProgress(0)
+			link(old).Stall()
+			others(c.brokers, old)[0].awaitSuccessor(old)
+			tr.awaitProgress(0)
+			tr.awaitProgress(0)
+			tr.awaitDelivered(c.readAll(c.client(others(c.brokers, old)...)))
+			link(old).Heal()
+			tr.finish()
+		})
+	}
+}
+
+func TestShardsServeWhileZooKeeperIsDown(t *testing.T) {
+	c := newCluster(t, never)
+	c.ownZooKeeper()
+	tr := busyShard(c)
+	c.zooKeeper.Stop()
+	tr.awaitProgress(0)
+	tr.awaitDelivered(c.readAll(c.client(c.brokers...)))
+	conn := c.brokers[1].telnet()
+	conn.Send("PUB new :waits\n")
+	must(t, c.zooKeeper.Restart())
+	conn.Expect("+OK partition=0 offset=0 ...")
+	tr.finish()
+	tr.checkFlawless()
+}
+
+func TestShardsServeAfterEverySessionHasExpired(t *testing.T) {
+	c := newCluster(t, quick)
+	one := c.add("a")
+	tr := newTraffic(c, 1)
+	tr.consume("ordered", imago.Ordered, one)
+	tr.produce("go", one)
+	tr.awaitProgress(0)
+	one.toZooKeeper.Cut()
+	one.awaitOutput("this may be out of date", "cluster", "status")
+	one.telnet().Play("> PUB new :x\n-ERR unavailable ...ZooKeeper...")
+	tr.awaitProgress(0)
+	tr.awaitDelivered(c.readAll(c.client(one)))
+	one.toZooKeeper.Heal()
+	tr.finish()
+}
+
+func TestAShardThatCannotCommitSaysWhatMayBeStored(t *testing.T) {
+	c := newCluster(t, quick)
+	c.settings = "  min_in_sync: 2"
+	c.launch("a")
+	c.add("a")
+	newTraffic(c, 1)
+	master := c.awaitCalm("a")
+	conn := master.telnet()
+	eventually(t, "the shard commits", func() bool { return strings.HasPrefix(conn.Ask("PUB t :stored")[0], "+OK") })
+	replica := others(c.brokers, master)[0]
+	replica.Signal(syscall.SIGSTOP)
+
+	// Whoever is master by now, nothing can commit.
+	replies := map[string]string{"first": conn.Ask("PUB t :first")[0]}
+	const pipelined = 100 // which must not each wait in turn
+	for i := range pipelined {
+		conn.Send(fmt.Sprintf("PUB t :%d\n", i))
+	}
+	for i := range pipelined {
+		replies[fmt.Sprint(i)] = conn.Line()
+	}
+	producer, err := c.client(master).NewProducer(t.Context(), topic, imago.ProducerConfig{DeliveryTimeout: time.Second})
+	must(t, err)
+	_, goErr := producer.Publish(t.Context(), imago.Message{Payload: []byte("go")})
+	if !errors.Is(goErr, imago.ErrTimeout) {
+		t.Fatalf("the Go producer got %v", goErr)
+	}
+
+	replica.Signal(syscall.SIGCONT)
+	c.awaitCalm("a")
+	stored := c.readAll(c.client(master))
+	isStored := func(payload string) bool {
+		return slices.ContainsFunc(stored, func(m storedMessage) bool { return m.payload == payload })
+	}
+	for payload, reply := range replies {
+		if !strings.HasPrefix(reply, "-ERR ") || isStored(payload) && !strings.Contains(reply, " stored=maybe ") {
+			t.Errorf("%s: stored %v, after the reply %s", payload, isStored(payload), reply)
+		}
+	}
+	if isStored("go") && !imago.MaybeStored(goErr) {
+		t.Errorf("stored, after %v", goErr)
+	}
+	if last := replies[fmt.Sprint(pipelined-1)]; strings.Contains(last, "stored=maybe") {
+		t.Errorf("a publish that was refused got %s", last)
+	}
+}
+
+func TestAForwardedLongPollDoesNotOutlastADeadLink(t *testing.T) {
+	c := newCluster(t, quick)
+	one, two := c.add("a", proxied), c.add("b")
+	newTraffic(c, 1)
+	conn := two.telnet()
+	conn.Play("> GET t 0 0\n+OK count=0 ...")
+	one.fromPeers.Stall()
+	conn.Play("> GET t 0 0 wait=1h\n-ERR unavailable ...out of reach...")
+}
