@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/imagomq/imago/cluster/registry"
+	"github.com/imagomq/imago/cluster/shard"
 	"github.com/imagomq/imago/engine"
 	"github.com/imagomq/imago/engine/log"
 	"github.com/imagomq/imago/protocol"
@@ -37,10 +38,18 @@ func (c *Cluster) checkAdoptedShard() error {
 func (c *Cluster) adopt() {
 	for failures := 0; c.adopting.Load() && pause(c.ctx, retryAfter(failures)); failures++ {
 		term, err := c.broker.Term()
-		if err != nil {
+		switch {
+		case err == nil:
+			err = c.adoptAll(term)
+		case c.currentPlan().Role == shard.Follow: // another has taken over, and its word stands
+			err = nil
+		default:
 			continue
 		}
-		if err := c.adoptAll(term); err != nil {
+		if err == nil {
+			err = c.folder.update(func(m *membership) { m.Adopting = false })
+		}
+		if err != nil {
 			c.logger.Error("cannot restore topics and groups to ZooKeeper", "error", err)
 			pause(c.ctx, c.lag())
 			continue
@@ -65,7 +74,7 @@ func (c *Cluster) adoptAll(term *engine.Term) error {
 			return fmt.Errorf("%s: %w", t.Name, err)
 		}
 	}
-	return c.folder.update(func(m *membership) { m.Adopting = false })
+	return nil
 }
 
 func (c *Cluster) adoptTopic(ctx context.Context, local *protocol.Topic) error {

@@ -16,13 +16,16 @@ func (c *Cluster) DefineGroup(ctx context.Context, topic protocol.TopicID, name 
 	key := registry.GroupKey{Topic: topic, Name: name}
 	if stored, ok := c.view.Group(key); ok {
 		return stored, nil
-	} else if c.adopting.Load() {
+	}
+	if c.adopting.Load() {
 		return nil, errAdopting // or the group would be taken for a deleted one
-	} else if definition == nil {
-		return nil, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, c.patience())
 	defer cancel()
+	if definition == nil {
+		// A group that is not defined loses its cursors, so a view that may be behind is not enough.
+		return c.registry.ReadGroup(ctx, key)
+	}
 	stored, _, err := c.registry.CreateGroup(ctx, key, definition)
 	return stored, err
 }

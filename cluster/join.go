@@ -79,15 +79,14 @@ func (c *Cluster) admit() error {
 		return err
 	}
 	saved := &c.folder.saved
-	isNew := saved.Cluster == ""
+	node, isNew := c.view.Shard(c.options.Shard), saved.Cluster == ""
 	for _, topic := range stored {
 		c.holdsMessages = c.holdsMessages || topic.HasLogs
-		saved.Adopting = saved.Adopting || isNew && !isUnadopted(&topic.Topic)
+		saved.Adopting = saved.Adopting || isNew && node.Version == 0 && !isUnadopted(&topic.Topic)
 		if other, ok := c.view.Topic(topic.Name); ok && other.ID != topic.ID && topic.HasLogs && (isNew || isUnadopted(&topic.Topic)) {
 			return fmt.Errorf("it holds a topic %s, and the cluster has another of that name; delete one of them first", topic.Name)
 		}
 	}
-	node := c.view.Shard(c.options.Shard)
 	if node.Mark == shard.Retired {
 		return fmt.Errorf("the shard %s has been retired; choose another cluster.shard, with an empty folder", c.options.Shard)
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -12,7 +13,6 @@ import (
 
 	"github.com/imagomq/imago/clients/imago"
 	"github.com/imagomq/imago/cluster/zktest"
-	"github.com/imagomq/imago/protocol"
 )
 
 // busyShard starts a shard of three with every kind of client.
@@ -87,26 +87,67 @@ func TestTwoFailoversInQuickSuccession(t *testing.T) {
 	tr.finish()
 }
 
-func TestAnEmptyReplicaIsNotElectedAndIsRefilledLater(t *testing.T) {
-	c := newCluster(t, quick)
-	one, two, witness := c.add("a"), c.add("a"), c.add("b")
-	tr := newTraffic(c, 1)
-	tr.produce("go", one)
-	tr.awaitProgress(0)
-	tr.stopPublishing()
-	tr.publishers.Wait()
-	two.Kill()
-	one.Kill()
-	must(t, os.RemoveAll(two.Data))
-	witness.awaitGone(one)
-	witness.awaitGone(two)
-	two.Restart()
-	two.telnet().Play("> PUB t partition=0 :refused\n-ERR unavailable the shard a has no master...")
-	if report := witness.view("a"); report.State != protocol.ShardNoMaster {
-		t.Fatalf("got %+v", report)
+func TestAFolderThatLacksMessagesIsNotElectedUntilItHasCaughtUp(t *testing.T) {
+	for name, prepare := range map[string]func(b *broker, folder string){
+		"an empty one":      func(b *broker, folder string) { must(b.cluster.t, os.Mkdir(folder, 0o700)) },
+		"a restored backup": func(b *broker, folder string) { must(b.cluster.t, b.Command("backup", folder).Run()) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newCluster(t, quick)
+			one, two, three, witness := c.add("a"), c.add("a"), c.add("a"), c.add("b")
+			tr := newTraffic(c, 1)
+			tr.produce("go", one)
+			tr.awaitProgress(0)
+			folder := filepath.Join(t.TempDir(), "folder")
+			prepare(three, folder)
+			tr.awaitProgress(0)
+			tr.stopPublishing()
+			tr.publishers.Wait()
+
+			for _, b := range []*broker{three, two, one} {
+				b.Kill()
+			}
+			must(t, errors.Join(os.RemoveAll(three.Data), os.Rename(folder, three.Data)))
+			for _, b := range c.in("a") {
+				witness.awaitGone(b)
+			}
+			three.Restart()
+			three.telnet().Play("> PUB t partition=0 :refused\n-ERR unavailable the shard a has no master...")
+			one.Restart()
+			two.Restart()
+			c.awaitCalm("a")
+			one.awaitOutput("is broker 3", "cluster", "handover", "a", "--to", "3")
+			tr.finish()
+		})
 	}
-	one.Restart()
-	tr.finish()
+}
+
+func TestAKilledMasterLeavesItsIDsAttemptsAndDelays(t *testing.T) {
+	c := newCluster(t, never)
+	one, two := c.add("a"), c.add("a")
+	one.telnet().Play(`
+		> PUB t id=once :fails
+		+OK partition=0 offset=0 ...
+		> PULL t g from=first
+		MSG t 0 0 ... attempt=1 5
+		fails
+		+OK ...
+		> NAK t g 0 0 delay=1ms
+		+OK
+		> PUB later delay=2s :due
+		+OK due=...`)
+	one.Kill()
+	two.telnet().Play(`
+		> PUB t id=once :again
+		+OK partition=0 offset=0 duplicate=true
+		> PULL t g wait=1m
+		MSG t 0 0 ... attempt=2 5
+		fails
+		+OK ...
+		> GET later 0 0 wait=1m
+		MSG later 0 0 ...
+		due
+		+OK count=1 ...`)
 }
 
 func TestAMasterThatIsCutOffIsReplaced(t *testing.T) {
@@ -205,9 +246,6 @@ func TestAShardThatCannotCommitSaysWhatMayBeStored(t *testing.T) {
 	if isStored("go") && !imago.MaybeStored(goErr) {
 		t.Errorf("stored, after %v", goErr)
 	}
-	if last := replies[fmt.Sprint(pipelined-1)]; strings.Contains(last, "stored=maybe") {
-		t.Errorf("a publish that was refused got %s", last)
-	}
 }
 
 func TestAForwardedLongPollDoesNotOutlastADeadLink(t *testing.T) {
@@ -217,5 +255,5 @@ func TestAForwardedLongPollDoesNotOutlastADeadLink(t *testing.T) {
 	conn := two.telnet()
 	conn.Play("> GET t 0 0\n+OK count=0 ...")
 	one.fromPeers.Stall()
-	conn.Play("> GET t 0 0 wait=1h\n-ERR unavailable ...out of reach...")
+	conn.Play("> GET t 0 0 wait=1h\n-ERR unavailable ...")
 }

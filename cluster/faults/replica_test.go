@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -38,6 +36,18 @@ func expectFilling(t *testing.T, record *imago.Record, err error, offset int) {
 	if must(t, err); record.Offset != uint64(offset) || !bytes.Equal(record.Payload, filling(record.Offset)) {
 		t.Fatalf("got %.12q at offset %d, want offset %d", record.Payload, record.Offset, offset)
 	}
+}
+
+// awaitCommitted waits until this very broker knows that an offset of partition 0 is committed.
+func (b *broker) awaitCommitted(offset int) {
+	c := b.cluster
+	client := c.client(b)
+	eventually(c.t, "the replica has heard of the commit", func() bool {
+		reply, err := client.Do(c.t.Context(), imago.Request{
+			Verb: protocol.Get, Args: []string{topic, "0", strconv.Itoa(offset)}, Options: map[string]string{"format": "batch"}, Broker: b.Addr,
+		})
+		return err == nil && len(reply.Frames) > 0
+	})
 }
 
 func TestAReplicaCatchesUpFromFarBehindWhileTheShardServes(t *testing.T) {
@@ -92,12 +102,7 @@ func TestABigBacklogIsReadFromAReplica(t *testing.T) {
 	const count = 12_000
 	fill(c, topic, 0, count)
 	client, toReplica := c.client(one), c.client(two)
-	eventually(t, "the replica has heard that all is committed", func() bool {
-		reply, err := toReplica.Do(t.Context(), imago.Request{
-			Verb: protocol.Get, Args: []string{topic, "0", strconv.Itoa(count - 1)}, Options: map[string]string{"format": "batch"}, Broker: two.Addr,
-		})
-		return err == nil && len(reply.Frames) > 0
-	})
+	two.awaitCommitted(count - 1)
 	var served uint64
 	expectMostFromTheReplica := func() {
 		t.Helper()
@@ -140,7 +145,9 @@ func TestPlainReadersGoOnWhileThereIsNoMaster(t *testing.T) {
 		newTraffic(c, 1)
 		fill(c, topic, 0, count)
 		master = c.awaitCalm("a")
-		return master, others(c.in("a"), master)[0], gateway
+		replica = others(c.in("a"), master)[0]
+		replica.awaitCommitted(count - 1)
+		return master, replica, gateway
 	}
 	expectReads := func(c *cluster, replica, gateway *broker) {
 		ctx, cancel := context.WithTimeout(c.t.Context(), patience)
@@ -155,17 +162,10 @@ func TestPlainReadersGoOnWhileThereIsNoMaster(t *testing.T) {
 			b.telnet().Play("> GET t 0 99 max=1 wait=1m\nMSG t 0 99 ...\n99 ...\n+OK count=1 ...")
 		}
 	}
-	awaitCommitted := func(c *cluster, replica *broker) {
-		_, err := c.client(replica).Do(c.t.Context(), imago.Request{
-			Verb: protocol.Get, Args: []string{topic, "0", "99"}, Options: map[string]string{"format": "batch", "wait": "1m"}, Broker: replica.Addr,
-		})
-		must(c.t, err)
-	}
 
 	t.Run("as ZooKeeper cannot elect one", func(t *testing.T) {
 		c := newCluster(t, never)
 		master, replica, gateway := prepare(c)
-		awaitCommitted(c, replica)
 		replica.toZooKeeper.Stall()
 		defer replica.toZooKeeper.Heal()
 		master.Kill()
@@ -174,42 +174,10 @@ func TestPlainReadersGoOnWhileThereIsNoMaster(t *testing.T) {
 	t.Run("as no replica is in sync", func(t *testing.T) {
 		c := newCluster(t, never)
 		master, replica, gateway := prepare(c)
-		awaitCommitted(c, replica)
 		replica.Stop()
 		fill(c, topic, count, 1)
 		master.Stop()
 		replica.Restart()
 		expectReads(c, replica, gateway)
 	})
-}
-
-func TestARestoredBackupRejoinsAndIsNotElectedUntilItHasCaughtUp(t *testing.T) {
-	c := newCluster(t, quick)
-	one, two, witness := c.add("a"), c.add("a"), c.add("b")
-	tr := newTraffic(c, 1)
-	tr.produce("go", one)
-	tr.awaitProgress(0)
-	backup := filepath.Join(t.TempDir(), "backup")
-	if out, err := two.run("backup", backup); err != nil {
-		t.Fatal(err, out)
-	}
-	tr.awaitProgress(0)
-	tr.stopPublishing()
-	tr.publishers.Wait()
-
-	c.awaitCalm("a")
-	two.Kill()
-	one.Kill()
-	must(t, errors.Join(os.RemoveAll(two.Data), os.Rename(backup, two.Data)))
-	witness.awaitGone(one)
-	witness.awaitGone(two)
-	two.Restart()
-	two.telnet().Play("> PUB t partition=0 :refused\n-ERR unavailable the shard a has no master...")
-	one.Restart()
-	tr.finish()
-
-	// Now it is as good as any other.
-	one.Stop()
-	two.awaitSuccessor(one)
-	tr.checkStored(c.readAll(c.client(two)))
 }

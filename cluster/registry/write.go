@@ -227,6 +227,17 @@ func (r *Registry) CreateGroup(ctx context.Context, key GroupKey, definition []b
 	return nil, false, protocol.NoTopic.Errorf("the group %s or its topic was deleted meanwhile; try again", key.Name)
 }
 
+// ReadGroup asks ZooKeeper itself for a group's definition, which is nil if there is none.
+func (r *Registry) ReadGroup(ctx context.Context, key GroupKey) ([]byte, error) {
+	return call(ctx, r, func(s *session) ([]byte, error) {
+		if _, err := s.Sync(s.root); err != nil { // this server may be behind the others
+			return nil, err
+		}
+		e, _, err := read[[]byte](s, key.path())
+		return e.Value, err
+	})
+}
+
 // DeleteGroup removes a group's definition. It fails with protocol.NoGroup if there is none.
 func (r *Registry) DeleteGroup(ctx context.Context, key GroupKey) error {
 	if err := protocol.CheckName("group", key.Name); err != nil {
