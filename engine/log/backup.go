@@ -55,10 +55,6 @@ func (s *Store) Backup(ctx context.Context, emit func(path string, size int64, c
 	if s.rewinds.Load() != b.rewindsBefore {
 		return protocol.Unavailable.Errorf("the broker cut its logs to follow a new master during the backup; run it again")
 	}
-	// Without it, the shard would take a restored copy for a stranger that holds messages.
-	if _, err := b.copyFile(MembershipName, wholeFile); err != nil {
-		return err
-	}
 	if err := b.emitBytes(checkpointName, disk.Seal(c.encode())); err != nil {
 		return err
 	}

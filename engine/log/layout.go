@@ -19,7 +19,6 @@ import (
 // A data folder holds:
 //
 //	imago.json                     the format version and the storage id
-//	membership                     the cluster's record of the folder, if it is in one
 //	checkpoint                     where each log stood when the journal's generation began
 //	journal.0, journal.1
 //	membership                     the cluster's record of whose folder this is; sealed
