@@ -237,7 +237,8 @@ func (a *publishAcks) format(st *stream, outcome *engine.Outcome) []byte {
 	if text = strconv.AppendUint(text, outcome.Offset+1, 10); outcome.Duplicate {
 		text = append(text, `,"duplicate":true`...)
 	}
-	a.text = append(text, '}')
+	text = append(text, '}')
+	a.text = text
 	return a.text
 }
 
