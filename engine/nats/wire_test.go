@@ -261,7 +261,8 @@ func TestRights(t *testing.T) {
 	reload(t, b)
 	root.Send("PUB open.a 0\r\n\r\n")
 	root.ask("S", "kept", `..."seq":1}`)
-	root.ask("$JS.API.CONSUMER.INFO.S.c", "", `..."num_pending":1,...`)
+	root.request("$JS.API.CONSUMER.MSG.NEXT.S.c", "")
+	root.Play("MSG S 0 $JS.ACK.S.c.1.1.1...\nkept")
 	ann.sync()
 
 	b.Config.Users = b.Config.Users[:1]
@@ -297,7 +298,7 @@ func TestWhatIsAcknowledgedSurvivesAPowerCut(t *testing.T) {
 		cut()
 		c.ask("$JS.API.STREAM.PURGE.S", `{"seq":2}`, `..."purged":1}`)
 		cut()
-		c.ask("$JS.API.STREAM.INFO.S", "", `..."messages":3,...`)
+		telnet.Dial(t, b.Addr).Play("> GET S 0 0\n-ERR out_of_range first=1 next=4 ...")
 		c.createConsumer("S", "", created)
 		c.request("$JS.API.CONSUMER.MSG.NEXT.S.c", "2")
 		c.Play("MSG s.a 0 $JS.ACK.S.c.1.2.1...\n2\nMSG s.a 0 $JS.ACK.S.c.1.3.2...\n3")
