@@ -14,11 +14,12 @@ import (
 // link carries tagged requests to one broker, any number at once. It connects in the background, and
 // once it has failed it stays failed.
 type link struct {
-	address string
-	ctx     context.Context
-	fail    context.CancelCauseFunc
-	wake    chan struct{}
-	reached atomic.Bool // a request may have left
+	address   string
+	ctx       context.Context
+	fail      context.CancelCauseFunc
+	wake      chan struct{}
+	reached   atomic.Bool // a request may have left
+	unflushed *call       // the last whose each was called; for the link's goroutine alone
 
 	mu      sync.Mutex
 	out     []byte
@@ -30,6 +31,8 @@ type link struct {
 type call struct {
 	// each, if set, takes the frames before the last. Its error breaks the link.
 	each func(*protocol.Frame) error
+	// flush, if set, follows each run of calls to each that came together. Its error breaks the link.
+	flush func() error
 	// done is called once, with the +OK or with an error. A broken link's is Unavailable, and
 	// MaybeStored unless nothing was sent.
 	done func(ok *protocol.Frame, err error)
@@ -62,30 +65,24 @@ func (l *link) run(c *Cluster) error {
 	}
 	var writer sync.WaitGroup
 	defer writer.Wait()
-	context.AfterFunc(l.ctx, p.close)
+	c.keepAlive(l.ctx, p)
 	l.reached.Store(true)
-	p.silence = c.patience()
+	p.idle = l.flush
 	writer.Go(func() { l.fail(l.write(p)) })
 	err = l.read(p)
 	l.fail(err)
 	return err
 }
 
-// write also pings, as a long poll cannot otherwise be told from a link that has gone dead.
 func (l *link) write(p *peer) error {
-	ping := time.NewTicker(p.silence / 2)
-	defer ping.Stop()
 	for out := []byte(nil); ; {
-		var more []byte
 		select {
 		case <-l.ctx.Done():
 			return nil
 		case <-l.wake:
-		case <-ping.C:
-			more = protocol.NewLine(nil, 0, protocol.Ping).End()
 		}
 		l.mu.Lock()
-		out, l.out = append(l.out, more...), protocol.Reuse(out)
+		out, l.out = l.out, protocol.Reuse(out)
 		l.mu.Unlock()
 		if err := p.write(out); err != nil {
 			return err
@@ -105,6 +102,11 @@ func (l *link) read(p *peer) error {
 			delete(l.calls, f.Tag)
 		}
 		l.mu.Unlock()
+		if waiting != l.unflushed || f.Err != nil || f.Verb == protocol.OK {
+			if err := l.flush(); err != nil {
+				l.fail(err) // and the next read ends; this call may be out of the table, so it goes on
+			}
+		}
 		switch {
 		case waiting == nil && f.Err != nil:
 			return f.Err
@@ -114,11 +116,20 @@ func (l *link) read(p *peer) error {
 		case f.Verb == protocol.OK:
 			waiting.done(f, nil)
 		case waiting.each != nil:
+			l.unflushed = waiting
 			if err := waiting.each(f); err != nil {
 				return err
 			}
 		}
 	}
+}
+
+func (l *link) flush() error {
+	last := l.unflushed
+	if l.unflushed = nil; last == nil || last.flush == nil {
+		return nil
+	}
+	return last.flush()
 }
 
 func (l *link) broken() bool { return l.ctx.Err() != nil }

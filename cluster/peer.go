@@ -33,6 +33,8 @@ type peer struct {
 	member  shard.Member
 	replies *protocol.ReplyReader
 	silence time.Duration // if set, a longer wait for bytes is an error
+	// idle, if set, is called before each wait for bytes.
+	idle func() error
 }
 
 func (c *Cluster) newNonce() string {
@@ -95,6 +97,11 @@ func (c *Cluster) introduce(p *peer) error {
 
 // Read implements io.Reader for the replies.
 func (p *peer) Read(buf []byte) (int, error) {
+	if p.idle != nil {
+		if err := p.idle(); err != nil {
+			return 0, err
+		}
+	}
 	if p.silence > 0 {
 		_ = p.conn.SetReadDeadline(time.Now().Add(p.silence)) // it fails only if Read will
 	}
@@ -106,10 +113,24 @@ func (p *peer) write(request []byte) error {
 	return err
 }
 
-// next reads a frame that is not a greeting.
+// keepAlive pings until ctx ends, and then closes the connection. A request that takes long can then be
+// told from a link that has gone dead, provided that it is tagged.
+func (c *Cluster) keepAlive(ctx context.Context, p *peer) {
+	p.silence = c.patience()
+	context.AfterFunc(ctx, p.close)
+	c.spawn(func() {
+		for ping := protocol.NewLine(nil, 0, protocol.Ping).End(); pause(ctx, c.patience()/2); {
+			if p.write(ping) != nil {
+				return
+			}
+		}
+	})
+}
+
+// next reads a frame that is neither a greeting nor a PONG.
 func (p *peer) next() (*protocol.Frame, error) {
 	for {
-		if f, err := p.replies.Next(); err != nil || f.Verb != protocol.Greeting {
+		if f, err := p.replies.Next(); err != nil || f.Verb != protocol.Greeting && f.Verb != protocol.Pong {
 			return f, err
 		}
 	}

@@ -210,14 +210,17 @@ func (y *relay) answer(f *protocol.Frame) bool {
 		return false
 	}
 	key, o, tag := groupKeyOf(f), f.Operands(), f.Tag
-	joined := y.joined(key)
 	t, err := y.cluster.broker.Topic(key.topic)
 	number := o.Partition(2)
-	if joined == nil || err != nil || o.Err() != nil {
+	if err != nil || o.Err() != nil {
 		return false
 	}
 	p, err := t.GroupSource(key.group, number)
 	if err != nil {
+		return false
+	}
+	master, isMember := y.joinedOn(key, p.Shard)
+	if !isMember {
 		return false
 	}
 	slot := y.session.Conn.Reserve(len(key.topic) + len(key.group))
@@ -228,7 +231,7 @@ func (y *relay) answer(f *protocol.Frame) bool {
 			slot.Fill(protocol.NewLine(nil, tag, protocol.OK).End())
 		}
 	}
-	if master := joined[p.Shard]; master != nil {
+	if master != nil {
 		master.start(*f, &call{done: reply})
 	} else {
 		reply(nil, protocol.NotHeld.Errorf("this member holds nothing of partition %d", number))
@@ -242,6 +245,16 @@ func voided(err error) *protocol.Error {
 		return protocol.Fenced.Errorf("the partition's master has changed, so the message may come again; go on pulling")
 	}
 	return protocol.AsError(err, protocol.Unavailable)
+}
+
+// joinedOn returns the link, if any, on which the connection is in a group on one shard.
+func (y *relay) joinedOn(key groupKey, shard string) (l *link, isMember bool) {
+	y.mu.Lock()
+	defer y.mu.Unlock()
+	if m := y.members[key]; m != nil {
+		return m.joined[shard], true
+	}
+	return nil, false
 }
 
 // joined returns the links on which the connection is in a group, or nil if it is not.

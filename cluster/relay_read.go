@@ -70,7 +70,7 @@ func (y *relay) find(ctx context.Context, r *engine.Request, local func() error)
 		return err
 	}
 	request := withOption(withOption(*r.Frame, "format", "batch"), "max", strconv.Itoa(out.MaxCount))
-	request.Tag = 0
+	request.Tag = 1
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
@@ -119,7 +119,7 @@ func (s *found) start(ctx context.Context, c *Cluster, shard string, request []b
 		return protocol.AsError(err, protocol.Unavailable)
 	}
 	watched, _ := c.whileMaster(ctx, shard, address) // it ends with ctx
-	context.AfterFunc(watched, s.peer.close)
+	c.keepAlive(watched, s.peer)
 	if err = s.peer.write(request); err == nil {
 		err = s.advance()
 	}

@@ -91,7 +91,16 @@ func (s *subscription) open(shard string) (*shardStream, error) {
 		return nil, err
 	}
 	stream := &shardStream{link: master, outcomes: make(chan error, 2)}
-	stream.call = &call{standing: true, each: s.deliver, done: func(ok *protocol.Frame, err error) {
+	var out []byte
+	gather := func(f *protocol.Frame) error {
+		out = appendFrame(out, f, s.request.Tag)
+		return nil
+	}
+	flush := func() error {
+		defer func() { out = protocol.Reuse(out) }()
+		return s.deliver(out)
+	}
+	stream.call = &call{standing: true, each: gather, flush: flush, done: func(ok *protocol.Frame, err error) {
 		if ok != nil {
 			stream.fields = ok.Clone().Options
 			y.noteJoined(s.member, shard, master) // before the first message, whose ACK needs it
@@ -106,14 +115,14 @@ func (s *subscription) open(shard string) (*shardStream, error) {
 	return stream, nil
 }
 
-func (s *subscription) deliver(f *protocol.Frame) error {
+func (s *subscription) deliver(frames []byte) error {
 	<-s.answered
 	conn := s.relay.session.Conn
 	if err := s.allowed(); err != nil {
 		return err
 	}
 	s.member.delivered.Store(true)
-	conn.Push(appendFrame(nil, f, s.request.Tag))
+	conn.Push(frames)
 	return conn.WaitForRoom()
 }
 
@@ -132,6 +141,9 @@ func (s *subscription) keep(ctx context.Context, linger time.Duration) {
 			failures = 0
 		} else if failures++; !mayPass(err, failures) {
 			conn.Push(protocol.AppendError(nil, s.request.Tag, protocol.AsError(err, protocol.Unavailable)))
+			for _, stream := range s.streams { // or the other shards would go on giving it messages
+				stream.link.start(protocol.Frame{Verb: protocol.Leave, Args: s.request.Args}, &call{done: func(*protocol.Frame, error) {}})
+			}
 			if s.request.Tag == 0 {
 				conn.Finish() // the error would otherwise pass for the reply to a later request
 			}

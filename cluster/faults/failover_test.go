@@ -87,10 +87,20 @@ func TestTwoFailoversInQuickSuccession(t *testing.T) {
 	tr.finish()
 }
 
-func TestAFolderThatLacksMessagesIsNotElectedUntilItHasCaughtUp(t *testing.T) {
-	for name, prepare := range map[string]func(b *broker, folder string){
-		"an empty one":      func(b *broker, folder string) { must(b.cluster.t, os.Mkdir(folder, 0o700)) },
-		"a restored backup": func(b *broker, folder string) { must(b.cluster.t, b.Command("backup", folder).Run()) },
+func TestAFolderThatMayLackMessagesIsNotElectedUntilItHasCaughtUp(t *testing.T) {
+	// Each is called while the broker runs, and returns what befalls its folder once it has stopped.
+	for name, prepare := range map[string]func(*broker) (harm func() error){
+		"an empty one": func(b *broker) func() error {
+			return func() error { return os.RemoveAll(b.Data) }
+		},
+		"a restored backup": func(b *broker) func() error {
+			backup := filepath.Join(b.cluster.t.TempDir(), "backup")
+			b.expectOutput("copied", "backup", backup)
+			return func() error { return errors.Join(os.RemoveAll(b.Data), os.Rename(backup, b.Data)) }
+		},
+		"one with a damaged checkpoint": func(b *broker) func() error {
+			return func() error { return os.WriteFile(filepath.Join(b.Data, "checkpoint"), []byte("noise"), 0o600) }
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t, quick)
@@ -98,8 +108,7 @@ func TestAFolderThatLacksMessagesIsNotElectedUntilItHasCaughtUp(t *testing.T) {
 			tr := newTraffic(c, 1)
 			tr.produce("go", one)
 			tr.awaitProgress(0)
-			folder := filepath.Join(t.TempDir(), "folder")
-			prepare(three, folder)
+			harm := prepare(three)
 			tr.awaitProgress(0)
 			tr.stopPublishing()
 			tr.publishers.Wait()
@@ -107,11 +116,12 @@ func TestAFolderThatLacksMessagesIsNotElectedUntilItHasCaughtUp(t *testing.T) {
 			for _, b := range []*broker{three, two, one} {
 				b.Kill()
 			}
-			must(t, errors.Join(os.RemoveAll(three.Data), os.Rename(folder, three.Data)))
+			must(t, harm())
 			for _, b := range c.in("a") {
 				witness.awaitGone(b)
 			}
 			three.Restart()
+			three.Restart() // which must not make it forget
 			three.telnet().Play("> PUB t partition=0 :refused\n-ERR unavailable the shard a has no master...")
 			one.Restart()
 			two.Restart()
@@ -253,7 +263,7 @@ func TestAForwardedLongPollDoesNotOutlastADeadLink(t *testing.T) {
 	one, two := c.add("a", proxied), c.add("b")
 	newTraffic(c, 1)
 	conn := two.telnet()
-	conn.Play("> GET t 0 0\n+OK count=0 ...")
+	conn.Play("> GET t 0 0 wait=6s\n+OK count=0 ...") // longer than a link may be silent
 	one.fromPeers.Stall()
 	conn.Play("> GET t 0 0 wait=1h\n-ERR unavailable ...")
 }

@@ -30,7 +30,7 @@ type history struct {
 	failed    map[string]error
 	seen      map[place]string          // by any reader
 	delivered map[string]map[string]int // by group and payload
-	ackCounts  map[int]int               // acknowledgements, by partition
+	ackCounts map[int]int               // acknowledgements, by partition
 	problems  []string
 }
 

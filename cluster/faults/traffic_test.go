@@ -77,7 +77,7 @@ func (tr *traffic) produce(name string, seeds ...*broker) {
 	producer, err := tr.cluster.client(seeds...).NewProducer(t.Context(), topic, imago.ProducerConfig{})
 	must(t, err)
 	tr.publishers.Go(func() {
-		defer producer.Close(t.Context()) //nolint:errcheck // each outcome is in the history
+		defer producer.Close(t.Context()) // each outcome is in the history
 		for rest(tr.publishing, tr.pace) {
 			for range burst {
 				key := keyFor(name)
