@@ -149,9 +149,29 @@ func (b *Broker) ApplyTopic(definition *protocol.Topic) error {
 }
 
 func (b *Broker) applyTopic(definition *protocol.Topic) error {
-	if t := b.lookup(definition.Name); t != nil && t.ID != definition.ID {
-		return protocol.Conflict.Errorf("this broker holds another topic named %s", t.Name)
+	t, added := b.lookup(definition.Name), len(definition.Shards)
+	if t != nil {
+		if t.ID != definition.ID {
+			return protocol.Conflict.Errorf("this broker holds another topic named %s", t.Name)
+		}
+		added -= len(t.Local())
 	}
+	// What a cluster has decided stands. A standalone broker decides here, where changes take turns.
+	decides := b.options.Cluster == nil
+	if err := b.checkRoom(definition.Name, added); err != nil && decides {
+		return err
+	}
+	if err := b.writeDefinition(definition); err != nil {
+		if t == nil && decides {
+			_ = b.store.FS().Remove(log.TopicDir(definition.ID)) // or the refused topic could appear at the next start
+		}
+		return err
+	}
+	b.install(definition)
+	return nil
+}
+
+func (b *Broker) writeDefinition(definition *protocol.Topic) error {
 	data, err := json.Marshal(definition)
 	if err != nil {
 		return err
@@ -160,11 +180,7 @@ func (b *Broker) applyTopic(definition *protocol.Topic) error {
 	if err := disk.MkdirAll(fsys, dir); err != nil {
 		return err
 	}
-	if err := disk.WriteFile(fsys, path.Join(dir, log.TopicName), disk.Seal(data)); err != nil {
-		return err
-	}
-	b.install(definition)
-	return nil
+	return disk.WriteFile(fsys, path.Join(dir, log.TopicName), disk.Seal(data))
 }
 
 func (b *Broker) install(definition *protocol.Topic) {

@@ -23,7 +23,7 @@ func TestSoakLargeMessage(t *testing.T) {
 	}
 	payload := make([]byte, size)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(payload)
-	for name, echo := range map[string]func(*testing.T, string, []byte) ([]byte, error){"client": echoByClient, "text": echoByText} {
+	for name, echo := range map[string]func(*testing.T, string, []byte) ([]byte, error){"client": echoByClient, "text": echoByText(false), "pipelined": echoByText(true)} {
 		t.Run(name, func(t *testing.T) {
 			broker := process.Start(t, process.Options{Config: fmt.Sprintf("limits: {max_message: %d}", size)})
 			idle := peakResident(t, broker.PID())
@@ -31,8 +31,8 @@ func TestSoakLargeMessage(t *testing.T) {
 				t.Fatalf("read back %d bytes that are not the message: %v", len(got), err)
 			}
 			growth := float64(peakResident(t, broker.PID())-idle) / float64(size)
-			if t.Logf("peak memory: %d MiB idle, and %.2f times the %d MiB message", idle>>20, growth, size>>20); growth > 3 {
-				t.Error("that is over three times")
+			if t.Logf("peak memory: %d MiB idle, and %.2f times the %d MiB message", idle>>20, growth, size>>20); growth > 2.75 {
+				t.Error("a third copy is being kept")
 			}
 		})
 	}
@@ -73,7 +73,13 @@ func echoByClient(t *testing.T, addr string, payload []byte) ([]byte, error) {
 	return record.Payload, nil
 }
 
-func echoByText(t *testing.T, addr string, payload []byte) ([]byte, error) {
+func echoByText(pipelined bool) func(*testing.T, string, []byte) ([]byte, error) {
+	return func(t *testing.T, addr string, payload []byte) ([]byte, error) {
+		return echoText(t, addr, payload, pipelined)
+	}
+}
+
+func echoText(t *testing.T, addr string, payload []byte, pipelined bool) ([]byte, error) {
 	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", addr)
 	if err != nil {
 		return nil, err
@@ -95,8 +101,12 @@ func echoByText(t *testing.T, addr string, payload []byte) ([]byte, error) {
 			}
 		}
 	}
-	if _, err := ask(protocol.OK, fmt.Appendf(nil, "PUB large %d\n", len(payload)), payload, []byte("\n")); err != nil {
+	pub, get := fmt.Appendf(nil, "PUB large %d\n", len(payload)), "GET large 0 0\nQUIT\n"
+	if pipelined {
+		return ask(protocol.Msg, pub, payload, []byte("\n"+get))
+	}
+	if _, err := ask(protocol.OK, pub, payload, []byte("\n")); err != nil {
 		return nil, err
 	}
-	return ask(protocol.Msg, []byte("GET large 0 0\nQUIT\n"))
+	return ask(protocol.Msg, []byte(get))
 }

@@ -46,8 +46,7 @@ func (r *Request) NewOutput(o *protocol.Operands) *Output {
 
 // Close gives back the output's buffers.
 func (out *Output) Close() {
-	returnBuffer(out.scratch)
-	returnBuffer(out.parts)
+	out.rest()
 }
 
 // Full reports whether the output takes no more.
@@ -103,18 +102,23 @@ type copier struct {
 	matcher *filter.Matcher
 }
 
-// withRoom lets send add about a megabyte to the connection, once the client has taken what was there.
+// withRoom is Request.withRoom for a step that needs the output's buffers.
 func (out *Output) withRoom(send func() error) error {
-	r := out.request
-	r.Session.reading.Lock()
-	defer r.Session.reading.Unlock()
-	if len(r.Out) >= sendSize {
-		r.Send()
+	out.rest()
+	return out.request.withRoom(func() error {
+		*out.scratch, *out.parts = *borrowBuffer(), *borrowBuffer()
+		return send()
+	})
+}
+
+// rest precedes a wait. It lets others have the memory of the output's buffers.
+func (out *Output) rest() {
+	for _, buf := range []*[]byte{out.scratch, out.parts} {
+		if cap(*buf) > 0 {
+			returnBuffer(new(*buf))
+			*buf = nil
+		}
 	}
-	if err := r.Session.Conn.WaitForRoom(); err != nil {
-		return err
-	}
-	return send()
 }
 
 func (c *copier) step() error {

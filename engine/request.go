@@ -16,8 +16,10 @@ type Request struct {
 	// OK is the last line if all goes well. A handler adds its fields.
 	OK protocol.Line
 
-	broker *Broker
-	send   func(parts ...[]byte)
+	broker   *Broker
+	send     func(parts ...[]byte)
+	borrowed *[]byte // backs Out from withRoom until it is sent, so a request that waits holds no buffer
+	filling  bool    // within withRoom
 }
 
 // sendSize is how much a reply gathers before it is sent on.
@@ -25,9 +27,11 @@ const sendSize = 256 << 10
 
 // serve answers a request through its handler.
 func (s *Session) serve(ctx context.Context, f *protocol.Frame, send func(...[]byte)) {
-	buf := borrowBuffer()
-	defer returnBuffer(buf)
-	r := &Request{Frame: f, Session: s, Out: *buf, OK: protocol.NewLine(nil, f.Tag, protocol.OK), broker: s.broker, send: send}
+	if f.Verb.Right == protocol.RightAny { // it describes something, and builds its rows whole
+		s.describing <- struct{}{}
+		defer func() { <-s.describing }()
+	}
+	r := &Request{Frame: f, Session: s, OK: protocol.NewLine(nil, f.Tag, protocol.OK), broker: s.broker, send: send}
 	if f.Verb == protocol.TopicRoute && f.Tag != 0 { // a program, and not a person at a prompt
 		s.followsRoute.Store(true)
 	}
@@ -45,7 +49,6 @@ func (s *Session) serve(ctx context.Context, f *protocol.Frame, send func(...[]b
 		r.Out = append(r.Out, r.OK.End()...)
 	}
 	r.Send()
-	*buf = r.Out
 }
 
 // ErrAnswered is what a handler returns if it has sent the last line itself.
@@ -58,10 +61,43 @@ func (r *Request) Send(parts ...[]byte) {
 		r.send(append([][]byte{r.Out}, parts...)...)
 		r.Out = r.Out[:0]
 	}
+	if r.borrowed != nil && !r.filling {
+		*r.borrowed = r.Out
+		returnBuffer(r.borrowed)
+		r.borrowed, r.Out = nil, nil
+	}
+}
+
+// withRoom lets fill add about a megabyte to the connection, once the client has taken what was there.
+// Requests take turns at it, and wait for their turn empty-handed.
+func (r *Request) withRoom(fill func() error) error {
+	turn := &r.Session.reading
+	if !turn.TryLock() {
+		r.Send()
+		turn.Lock()
+	}
+	defer turn.Unlock()
+	if err := r.Session.Conn.WaitForRoom(); err != nil {
+		return err
+	}
+	if r.borrowed == nil {
+		r.borrowed = borrowBuffer()
+		r.Out = append(*r.borrowed, r.Out...)
+	}
+	r.filling = true
+	err := fill()
+	r.filling = false
+	if len(r.Out) == 0 || len(r.Out) >= sendSize {
+		r.Send()
+	}
+	return err
 }
 
 // SendRow adds a ROW to the reply.
 func SendRow[T any](r *Request, row T) error {
+	if err := r.Session.Conn.WaitForRoom(); err != nil {
+		return err
+	}
 	r.Out = protocol.AppendJSON(r.Out, r.Tag, protocol.Row, row)
 	return r.Pace()
 }

@@ -33,18 +33,23 @@ type Session struct {
 
 	// reading lets one request at a time fill the connection, however many are running.
 	reading sync.Mutex
-	members memberships
+	// describing has a place for each request that is building a report.
+	describing chan struct{}
+	members    memberships
 
 	mu      sync.Mutex
 	onClose []func()
 }
+
+// maxDescribing is how many reports one connection may have in the making. Further ones wait.
+const maxDescribing = 8
 
 // Open implements protocol.Handler.
 func (b *Broker) Open(conn protocol.Conn) protocol.Session { return b.NewSession(conn) }
 
 // NewSession greets a new connection.
 func (b *Broker) NewSession(conn protocol.Conn) *Session {
-	s := &Session{Conn: conn, broker: b}
+	s := &Session{Conn: conn, broker: b, describing: make(chan struct{}, maxDescribing)}
 	s.Publisher.session = s
 	b.sessions.Store(s, struct{}{})
 	b.counters.connections.Add(1)
@@ -151,9 +156,8 @@ func (s *Session) flushPublishes() {
 	if size := s.Publisher.Size(); size > 0 {
 		s.members.flush()
 		s.Publisher.Flush(publishReplies{s.Conn.Reserve(size), s.created})
-		s.message = protocol.Message{}
 	}
-	s.created = false
+	s.message, s.created = protocol.Message{}, false // a refused payload must not be kept either
 }
 
 // Close implements protocol.Session.

@@ -73,6 +73,11 @@ func (b *Broker) CheckSettings(name string, settings protocol.TopicSettings) err
 	}
 	b.catalogMu.Lock()
 	defer b.catalogMu.Unlock()
+	return b.checkRoom(name, added)
+}
+
+// checkRoom says whether the broker may hold more partitions. The caller holds catalogMu.
+func (b *Broker) checkRoom(name string, added int) error {
 	if limit := b.Settings().MaxPartitions; added > 0 && b.partitions+added > limit {
 		return protocol.Limit.Errorf("%s would take the broker past %d partitions; raise limits.max_partitions", name, limit)
 	}
@@ -127,6 +132,11 @@ func (b *Broker) respread(definition *protocol.Topic) {
 
 // OpenTopic finds a topic, and creates it on first use if the settings allow that.
 func (b *Broker) OpenTopic(ctx context.Context, name string) (t *Topic, created bool, err error) {
+	return b.openTopic(ctx, name, anyPartition)
+}
+
+// openTopic creates no topic that would lack the partition that is wanted.
+func (b *Broker) openTopic(ctx context.Context, name string, partition int) (t *Topic, created bool, err error) {
 	if t, err = b.Topic(name); !errors.Is(err, protocol.NoTopic) {
 		return t, false, err
 	}
@@ -140,9 +150,12 @@ func (b *Broker) OpenTopic(ctx context.Context, name string) (t *Topic, created 
 	}
 	t, _, err = b.ChangeTopic(ctx, name, func(definition *protocol.Topic) error {
 		created = definition.ID == 0
+		if count := definition.Settings.Partitions * len(b.cluster.Shards()); created && count > 0 && partition >= count {
+			return protocol.NoPartition.Errorf("there is no topic %s, and a new one would have no partition %d; use TOPIC CREATE with partitions=", name, partition)
+		}
 		return nil
 	})
-	return t, created, err
+	return t, created && err == nil, err
 }
 
 // DeleteTopic deletes a topic, with its messages and groups, on every broker.

@@ -51,7 +51,7 @@ func get(ctx context.Context, r *Request) error {
 		if err != nil {
 			return err
 		}
-		if !p.waitFor(ctx, next, deadline) {
+		if out.rest(); !p.waitFor(ctx, next, deadline) {
 			break
 		}
 		if err := r.Session.authorize(r.Frame); err != nil {

@@ -24,7 +24,7 @@ func (s *Session) publish(mayWait bool, f *protocol.Frame) error {
 		if !mayWait {
 			return errMustWait
 		}
-		t, s.created, err = s.broker.OpenTopic(context.Background(), string(f.Args[0]))
+		t, s.created, err = s.broker.openTopic(context.Background(), string(f.Args[0]), number)
 	}
 	if err != nil {
 		return err
@@ -40,8 +40,17 @@ func (s *Session) publish(mayWait bool, f *protocol.Frame) error {
 	}
 	if err == nil {
 		s.Publisher.Add(p, m, number == anyPartition && len(m.Placement()) == 0, f.Tag)
+	} else if s.created {
+		return afterCreation(refusal(err))
 	}
 	return err
+}
+
+// afterCreation is the refusal of a publish that did create its topic.
+func afterCreation(err *protocol.Error) *protocol.Error {
+	told := *err
+	told.Text += " (the topic was created)"
+	return &told
 }
 
 const anyPartition = -1
@@ -174,6 +183,9 @@ func (r publishReplies) Published(pub *Publication) {
 	out := *buf
 	for o := range pub.Outcomes() {
 		if o.Err != nil {
+			if r.created {
+				o.Err, r.created = afterCreation(o.Err), false
+			}
 			out = protocol.AppendError(out, o.Note, o.Err)
 			continue
 		}

@@ -63,6 +63,19 @@ func (p *Parser) MidRequest() bool {
 	return p.state == inPayload || p.state == inRefusedPayload || p.state == inLine && len(p.line) > 0
 }
 
+// Unfinished is for when the input has ended. It returns the refusal of a request that was cut short
+// and has had no other, or nil.
+func (p *Parser) Unfinished() *Frame {
+	switch {
+	case p.state == inPayload:
+		return &Frame{Tag: p.frame.Tag, Err: Syntax.Errorf(
+			"the input ended %d bytes short of the payload and its line end, so nothing was stored", p.missing).fatal()}
+	case p.state == inLine && len(bytes.TrimSpace(bytes.TrimPrefix(p.line, byteOrderMark))) > 0:
+		return &Frame{Err: Syntax.Errorf("the input ended within a line, which was not carried out; end each request with a newline").fatal()}
+	}
+	return nil
+}
+
 // Awaited is the size of the payload being gathered, or 0. The call of Next that reads a request's
 // line takes memory only in proportion to its input; room for the whole is made by the call after.
 func (p *Parser) Awaited() int {

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"os"
 	"sync"
 
 	"github.com/imagomq/imago/cluster"
@@ -104,6 +105,9 @@ func (n *Node) listen(ctx context.Context) (err error) {
 func (n *Node) openBroker(ctx context.Context) (err error) {
 	fsys := n.options.FS
 	if fsys == nil {
+		if info, err := os.Stat(n.config.Data); err == nil && !info.IsDir() {
+			return fmt.Errorf("the data folder %s is a file; name a folder with --data", n.config.Data)
+		}
 		if fsys, err = disk.OpenOS(n.config.Data); err != nil {
 			return fmt.Errorf("the data folder: %w", err)
 		}

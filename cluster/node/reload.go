@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/imagomq/imago/conf"
 	"github.com/imagomq/imago/protocol"
@@ -44,6 +46,10 @@ func (n *Node) reload(ctx context.Context) (protocol.ReloadReport, error) {
 		return report, fmt.Errorf("nothing was changed: %w", err)
 	}
 
+	topics, err := n.reloadTopics(ctx, next)
+	if err != nil {
+		return report, err
+	}
 	report.Changed = changes(n.config, next)
 	if certificate != nil && !certificate.equal(n.tls.current.Swap(certificate)) {
 		report.Changed = append(report.Changed, "tls")
@@ -52,11 +58,31 @@ func (n *Node) reload(ctx context.Context) (protocol.ReloadReport, error) {
 	n.broker.Store().SetSyncPolicy(syncPolicy(next))
 	n.server.SetLimits(serverLimits(next))
 	n.config = next
-	topics, err := n.applyTopics(ctx, next)
 	for _, name := range topics {
 		report.Changed = append(report.Changed, "topics: "+name)
 	}
-	return report, err
+	return report, nil
+}
+
+// reloadTopics is the one step that can fail after the checks, by the disk or the registry, so it
+// comes first. It goes on if the client who asked goes away.
+func (n *Node) reloadTopics(ctx context.Context, next conf.Config) (changed []string, err error) {
+	const patience = time.Minute
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	defer cancel()
+	before := *n.broker.Settings()
+	roomy := before
+	roomy.MaxPartitions = max(before.MaxPartitions, next.Limits.MaxPartitions)
+	n.broker.Configure(roomy)
+	if changed, err = n.applyTopics(ctx, next); err == nil {
+		return changed, nil
+	}
+	n.broker.Configure(before)
+	outcome := "nothing was changed"
+	if len(changed) > 0 {
+		outcome += " but the topics " + strings.Join(changed, ", ")
+	}
+	return nil, protocol.AsError(err, protocol.Storage).Code.Errorf("%s: %v", outcome, err)
 }
 
 // keepFixed undoes in next the changes that need a restart, and names them.

@@ -11,6 +11,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 	"time"
 
@@ -19,7 +20,9 @@ import (
 	"github.com/imagomq/imago/clients/imago"
 	"github.com/imagomq/imago/clients/imagotest"
 	"github.com/imagomq/imago/clients/imagotest/telnet"
+	"github.com/imagomq/imago/cluster/node"
 	"github.com/imagomq/imago/conf"
+	"github.com/imagomq/imago/engine/disk/disktest"
 	"github.com/imagomq/imago/protocol"
 )
 
@@ -159,4 +162,31 @@ func TestReloadReplacesTheCertificate(t *testing.T) {
 			t.Errorf("trusted should be %v, and the handshake gave %v", wantTrusted, err)
 		}
 	}
+}
+
+func TestAReloadThatTheDiskRefusesChangesNothing(t *testing.T) {
+	fsys := disktest.New(1)
+	b := imagotest.Start(t, func(_ *conf.Config, options *node.Options) { options.FS = fsys })
+	c := telnet.Dial(t, b.Addr)
+	b.Edit(func(c *conf.Config) {
+		c.Topics, c.Users = []conf.Topic{listed("new", 1)}, []conf.User{{Name: "root", PasswordHash: hashOf("r"), Admin: []string{"*"}}}
+		c.Sync = conf.Sync{Mode: conf.SyncBatch, Messages: 1, Bytes: 1 << 20, Interval: time.Second}
+	})
+	fsys.SetHook(func(op disktest.Op) error {
+		if op.Kind == disktest.Mkdir {
+			return syscall.EIO
+		}
+		return nil
+	})
+	c.Play(`
+		> RELOAD
+		-ERR storage nothing was changed: topics: new: ...
+		> STATS
+		ROW ..."topics":0,..."sync_mode":"always"...
+		+OK`)
+	fsys.SetHook(func(disktest.Op) error { return nil })
+	c.Play(`
+		> RELOAD
+		ROW {"changed":["sync","users","topics: *","topics: new"]...
+		+OK`)
 }

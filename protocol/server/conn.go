@@ -222,6 +222,9 @@ func (c *conn) close() {
 }
 
 func (c *conn) closeSession() {
+	if cut := c.parser.Unfinished(); cut != nil && !c.finishing.Load() {
+		c.contained(func() { c.session.Try(cut) })
+	}
 	c.contained(c.session.Flush)
 	c.mu.Lock()
 	for c.workers > 0 {

@@ -18,6 +18,7 @@ type input struct {
 	parser   protocol.Parser
 	granted  int64 // of Server.payloads
 	progress progress
+	declined *protocol.Frame // for Do. As an argument of takeOver it would live as long as that goroutine.
 }
 
 func (c *conn) SetGrammar(g *protocol.Grammar) { c.parser.Grammar = g }
@@ -32,14 +33,14 @@ func (c *conn) receive(data []byte) (more bool) {
 	c.dispatching, c.gathering = true, whileTrying
 	c.mu.Unlock()
 
-	rest, declined := c.try(data)
-	if len(rest) == 0 && declined == nil {
+	rest := c.try(data)
+	if len(rest) == 0 && c.declined == nil {
 		c.endDispatch()
 		return true
 	}
 	c.mu.Lock()
 	defer c.unlock()
-	go c.takeOver(declined)
+	go c.takeOver()
 	return c.enqueue(rest)
 }
 
@@ -53,10 +54,10 @@ func (c *conn) enqueue(data []byte) (more bool) {
 }
 
 // try handles requests until one has to wait. That one is either declined or still in rest.
-func (c *conn) try(data []byte) (rest []byte, declined *protocol.Frame) {
+func (c *conn) try(data []byte) (rest []byte) {
 	defer c.containPanic()
 	c.parser.MaxPayload = c.server.limits.Load().MaxPayload
-	for len(data) > 0 && declined == nil && !c.finishing.Load() && c.mayParse() {
+	for len(data) > 0 && c.declined == nil && !c.finishing.Load() && c.mayParse() {
 		request, after := c.parser.Next(data)
 		if request == nil {
 			c.progress.received += len(data)
@@ -66,14 +67,14 @@ func (c *conn) try(data []byte) (rest []byte, declined *protocol.Frame) {
 		data = after
 		c.releasePayload()
 		if fatal := isFatal(request); !c.session.Try(request) {
-			declined = request.Clone()
+			c.declined = request.Clone()
 		} else if fatal {
 			c.Finish()
 		}
 		c.progress.restart()
 	}
 	c.session.Flush()
-	return data, declined
+	return data
 }
 
 func isFatal(request *protocol.Frame) bool { return request.Err != nil && request.Err.Fatal }
@@ -110,12 +111,13 @@ func (c *conn) releasePayload() {
 }
 
 // takeOver is the dispatcher that may wait.
-func (c *conn) takeOver(declined *protocol.Frame) {
+func (c *conn) takeOver() {
 	var taken *buffer
 	var data []byte
 	for {
-		if declined != nil {
-			c.do(declined)
+		if request := c.declined; request != nil {
+			c.declined = nil
+			c.do(request)
 		}
 		if len(data) == 0 || c.finishing.Load() {
 			taken.recycle()
@@ -125,13 +127,14 @@ func (c *conn) takeOver(declined *protocol.Frame) {
 			data = taken.data
 		}
 		c.awaitRoomToParse()
-		data, declined = c.try(data)
+		data = c.try(data)
 	}
 }
 
 func (c *conn) do(request *protocol.Frame) {
 	defer c.containPanic()
 	fatal := isFatal(request)
+	c.parser.Release() // request is a clone, and may wait long
 	c.gather(whileDoing)
 	c.session.Do(c.ctx, request)
 	c.session.Flush()

@@ -87,6 +87,7 @@ func TestHalfCloseGetsEveryReply(t *testing.T) {
 		next(t, conn.InputEnded())
 		next(t, f.slots).Fill([]byte("stored\r\n"))
 		c.expect("stored", string(filler[:8000000]), "last")
+		c.expect("-ERR syntax the input ended 3 bytes short of the payload and its line end, so nothing was stored")
 		close(f.release)
 		c.expect("worker <nil>")
 		c.expectEnd()
