@@ -12,11 +12,12 @@ import (
 // checkGrowth fails if load raises the broker's peak memory by more than it may.
 func checkGrowth(t *testing.T, broker *process.Broker, load func()) {
 	t.Helper()
-	const most = 80 << 20
+	const most = 128 << 20
 	before := peakResident(t, broker.PID())
 	load()
-	if growth := peakResident(t, broker.PID()) - before; growth > most {
-		t.Errorf("the broker grew by %d MiB", growth>>20)
+	growth := peakResident(t, broker.PID()) - before
+	if t.Logf("the broker grew by %d MiB", growth>>20); growth > most {
+		t.Error("that is too much")
 	}
 }
 

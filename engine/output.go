@@ -237,7 +237,6 @@ func (out *Output) finish(line protocol.Line, payload []byte) {
 	if out.attempt > 0 {
 		line = line.Uint("attempt", uint64(out.attempt))
 	}
-	const worthAWrite = 32 << 10
 	if r := out.request; len(payload) < worthAWrite {
 		r.Out = line.Payload(payload)
 	} else {

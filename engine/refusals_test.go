@@ -56,7 +56,7 @@ func TestATopicWhoseCreationFailedDoesNotAppearLater(t *testing.T) {
 }
 
 func TestTopicsCreatedAtOnceKeepToThePartitionLimit(t *testing.T) {
-	b, c := connect(t, imagotest.WithConfig(func(c *conf.Config) { c.Limits.MaxPartitions = 10 }))
+	b, c := connect(t, imagotest.WithConfig(func(c *conf.Config) { c.Limits.MaxPartitions = 100 }))
 	var requests string
 	for tag := 1; tag <= 100; tag++ {
 		requests += fmt.Sprintf("@%d TOPIC CREATE t%d partitions=3\n", tag, tag)
@@ -65,8 +65,8 @@ func TestTopicsCreatedAtOnceKeepToThePartitionLimit(t *testing.T) {
 	for range 100 {
 		c.Line()
 	}
-	if got := b.Node.Broker().Report().Partitions; got != 9 {
-		t.Errorf("the broker has %d partitions, want 9", got)
+	if got := b.Node.Broker().Report().Partitions; got != 99 {
+		t.Errorf("the broker has %d partitions, want 99", got)
 	}
 }
 

@@ -22,8 +22,12 @@ type Request struct {
 	filling  bool    // within withRoom
 }
 
-// sendSize is how much a reply gathers before it is sent on.
-const sendSize = 256 << 10
+const (
+	// sendSize is how much a reply gathers before it is sent on.
+	sendSize = 256 << 10
+	// worthAWrite is the size from which a write of its own costs less than a copy.
+	worthAWrite = 32 << 10
+)
 
 // serve answers a request through its handler.
 func (s *Session) serve(ctx context.Context, f *protocol.Frame, send func(...[]byte)) {
@@ -87,7 +91,7 @@ func (r *Request) withRoom(fill func() error) error {
 	r.filling = true
 	err := fill()
 	r.filling = false
-	if len(r.Out) == 0 || len(r.Out) >= sendSize {
+	if len(r.Out) == 0 || len(r.Out) >= worthAWrite { // within the turn, so that the next finds less room
 		r.Send()
 	}
 	return err
