@@ -77,6 +77,10 @@ func (c *Client) dial(ctx context.Context, addr string, untagged func(*protocol.
 	defer context.AfterFunc(ctx, cancel)()
 
 	err := cn.open(limited)
+	for tries := 1; tries < 4 && greetedInPlain(err); tries++ {
+		cn.socket.Close()
+		err = cn.open(limited)
+	}
 	if err == nil && c.spawn(cn.read) {
 		return cn, nil
 	}
@@ -95,6 +99,13 @@ func (c *Client) dial(ctx context.Context, addr string, untagged func(*protocol.
 		err = fmt.Errorf("%w; check the address, and whether it needs TLS", errSilent)
 	}
 	return nil, connectionError(addr, err)
+}
+
+// greetedInPlain is true of a broker with no TLS, but also of one that took this client for a NATS
+// client because its handshake came late.
+func greetedInPlain(err error) bool {
+	e, ok := errors.AsType[tls.RecordHeaderError](err)
+	return ok && string(e.RecordHeader[:]) == "INFO "
 }
 
 func (cn *conn) open(ctx context.Context) error {
