@@ -176,7 +176,7 @@ func (f *forwarder) settle(l *lane, next *parcel, failures int) bool {
 			return true
 		}
 	}
-	if !exhausted && mayPass(next.err, failures) {
+	if !exhausted && c.mayPass(next.err, l.partition.Topic.Name) {
 		return false
 	}
 	if failure.Code == protocol.NotMaster || failure.Code == protocol.Sequence {

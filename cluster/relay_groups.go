@@ -13,21 +13,24 @@ import (
 
 // onEachMaster calls ask with the master of each shard that the request concerns.
 func (y *relay) onEachMaster(ctx context.Context, r *engine.Request, ask func(*link) error) error {
-	shards := slices.Sorted(maps.Keys(y.cluster.Brokers()))
+	topic, shards := "", slices.Sorted(maps.Keys(y.cluster.Brokers()))
 	if len(r.Args) > 0 {
 		t, err := r.Topic()
 		if err != nil {
 			return err
 		}
-		shards = shardsOf(t.Definition())
+		topic, shards = t.Name, shardsOf(t.Definition())
 	}
 	for _, shard := range shards {
-		err := y.cluster.persist(ctx, func() error {
+		err := y.cluster.persist(ctx, topic, func() error {
 			master, err := y.links.to(shard)
 			if err != nil {
 				return err
 			}
-			return ask(master)
+			if err = ask(master); errors.Is(err, protocol.NoPartition) {
+				return errors.Join(err, errFinal) // the request names it, so waiting will not help
+			}
+			return err
 		})
 		if err != nil {
 			return err

@@ -127,7 +127,7 @@ func (y *relay) pull(ctx context.Context, r *engine.Request, local func() error)
 
 	var got pulled
 	for wait := time.Duration(0); ; wait = min(pullRound, time.Until(deadline)) {
-		err := y.cluster.persist(ctx, func() error { return y.pullRound(r, m, request, wait, &got) })
+		err := y.cluster.persist(ctx, r.TopicName(), func() error { return y.pullRound(r, m, request, wait, &got) })
 		if err != nil && got.count == 0 {
 			return err
 		}
@@ -180,7 +180,7 @@ func (y *relay) pullRound(r *engine.Request, m *relayedMember, request protocol.
 			y.noteJoined(m, shard, master)
 			got.add(ok, answered == 0)
 			answered++
-		} else if !mayPass(err, 0) {
+		} else if !y.cluster.mayPass(err, r.TopicName()) {
 			return err
 		}
 	}

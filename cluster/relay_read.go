@@ -27,7 +27,7 @@ func (y *relay) get(ctx context.Context, r *engine.Request, local func() error) 
 		return err
 	}
 	deadline := time.Now().Add(wait)
-	return c.persist(ctx, func() error {
+	return c.persist(ctx, t.Name, func() error {
 		if c.leads(p.Shard) {
 			return local()
 		}
@@ -77,7 +77,7 @@ func (y *relay) find(ctx context.Context, r *engine.Request, local func() error)
 	var sources []*found
 	for _, shard := range shards {
 		source := new(found)
-		if err := c.persist(ctx, func() error { return source.start(ctx, c, shard, request.Append(nil)) }); err != nil {
+		if err := c.persist(ctx, t.Name, func() error { return source.start(ctx, c, shard, request.Append(nil)) }); err != nil {
 			return err
 		}
 		sources = append(sources, source)
@@ -229,7 +229,7 @@ func (c *Cluster) Locate(ctx context.Context, t *engine.Topic, at protocol.Posit
 		if shard == c.options.Shard {
 			continue
 		}
-		err := c.persist(ctx, func() error {
+		err := c.persist(ctx, t.Name, func() error {
 			master, err := masters.to(shard)
 			if err != nil {
 				return err

@@ -39,7 +39,7 @@ func (y *relay) subscribe(ctx context.Context, r *engine.Request, local func() e
 	s := &subscription{relay: y, member: m, request: request, answered: make(chan struct{}), streams: map[string]*shardStream{}}
 	defer close(s.answered)
 	var first *shardStream
-	err = y.cluster.persist(ctx, func() (err error) {
+	err = y.cluster.persist(ctx, r.TopicName(), func() (err error) {
 		for _, shard := range y.shardsFor(r.TopicName()) {
 			if first, err = s.open(shard); err == nil {
 				break
@@ -135,11 +135,8 @@ func (s *subscription) allowed() error {
 func (s *subscription) keep(ctx context.Context, linger time.Duration) {
 	conn := s.relay.session.Conn
 	inputEnded, lingerUntil := conn.InputEnded(), time.Time{}
-	for failures := 0; ; {
-		err := s.mend()
-		if err == nil {
-			failures = 0
-		} else if failures++; !mayPass(err, failures) {
+	for {
+		if err := s.mend(); err != nil && !s.relay.cluster.mayPass(err, string(s.request.Args[0])) {
 			conn.Push(protocol.AppendError(nil, s.request.Tag, protocol.AsError(err, protocol.Unavailable)))
 			for _, stream := range s.streams { // or the other shards would go on giving it messages
 				stream.link.start(protocol.Frame{Verb: protocol.Leave, Args: s.request.Args}, &call{done: func(*protocol.Frame, error) {}})

@@ -82,7 +82,8 @@ func TestRemovingAReplica(t *testing.T) {
 	c := newCluster(t)
 	one, two := c.start(1, "a"), c.start(2, "a")
 	conn := dial(t, one)
-	conn.Play("> CLUSTER REMOVE 2\n-ERR conflict broker 2 is running...\n> CLUSTER REMOVE 9\n-ERR conflict broker 9 is on no shard's roster...")
+	eventually(t, "a running broker is refused", func() bool { return strings.Contains(conn.Ask("CLUSTER REMOVE 2")[0], "broker 2 is running") })
+	conn.Play("> CLUSTER REMOVE 9\n-ERR conflict broker 9 is on no shard's roster...")
 	two.Stop()
 	eventually(t, "the replica can be removed", func() bool { return conn.Ask("CLUSTER REMOVE 2")[0] == "+OK" })
 	report := askRows[protocol.ShardReport](t, conn, "CLUSTER STATUS")[0]

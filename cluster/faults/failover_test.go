@@ -55,7 +55,7 @@ func TestAPausedMasterIsReplacedAndAcknowledgesNothingMore(t *testing.T) {
 	tr := busyShard(c)
 	old := c.awaitCalm("a")
 	conn := old.telnet()
-	old.Signal(syscall.SIGSTOP)
+	old.pause()
 	paused := time.Now()
 	conn.Send("PUB t :waiting\n")
 	others(c.brokers, old)[0].awaitSuccessor(old)
@@ -214,6 +214,18 @@ func TestShardsServeAfterEverySessionHasExpired(t *testing.T) {
 	tr.finish()
 }
 
+func TestAForwardedPublishWaitsForItsMasterToHearOfTheTopic(t *testing.T) {
+	c := newCluster(t, never)
+	master, replica := c.add("a"), c.add("a")
+	master.toZooKeeper.Stall()
+	conn := replica.telnet()
+	conn.Play("> TOPIC CREATE t\n+OK ...")
+	conn.Send("PUB t :waits\n")
+	rest(t.Context(), time.Second) // the length of the fault
+	master.toZooKeeper.Heal()
+	conn.Expect("+OK partition=0 offset=0")
+}
+
 func TestAShardThatCannotCommitSaysWhatMayBeStored(t *testing.T) {
 	c := newCluster(t, quick)
 	c.settings = "  min_in_sync: 2"
@@ -224,7 +236,7 @@ func TestAShardThatCannotCommitSaysWhatMayBeStored(t *testing.T) {
 	conn := master.telnet()
 	eventually(t, "the shard commits", func() bool { return strings.HasPrefix(conn.Ask("PUB t :stored")[0], "+OK") })
 	replica := others(c.brokers, master)[0]
-	replica.Signal(syscall.SIGSTOP)
+	replica.pause()
 
 	// Whoever is master by now, nothing can commit.
 	replies := map[string]string{"first": conn.Ask("PUB t :first")[0]}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -161,6 +162,15 @@ func (c *cluster) client(seeds ...*broker) (client *imago.Client) {
 }
 
 func (b *broker) telnet() *telnet.Conn { return telnet.Dial(b.cluster.t, b.Addr) }
+
+// pause returns once every thread of the process has stopped.
+func (b *broker) pause() {
+	b.Signal(syscall.SIGSTOP)
+	eventually(b.cluster.t, "the process stops", func() bool {
+		pid, _ := syscall.Wait4(b.PID(), nil, syscall.WUNTRACED|syscall.WNOHANG, nil)
+		return pid == b.PID()
+	})
+}
 
 // view is a shard as this broker sees it, or the zero report if it does not answer.
 func (b *broker) view(shard string) protocol.ShardReport {

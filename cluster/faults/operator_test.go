@@ -40,7 +40,7 @@ func TestTheClusterCommands(t *testing.T) {
 	four.awaitOutput("the master of shard a is broker 2", "cluster", "handover", "a", "--to", "2")
 	four.expectOutput("there is no shard", "cluster", "handover", "z")
 
-	one.expectOutput("broker 3 is running", "cluster", "remove", "3")
+	one.awaitOutput("broker 3 is running", "cluster", "remove", "3")
 	three.Stop()
 	one.awaitOutput("removed broker 3", "cluster", "remove", "3")
 

@@ -30,7 +30,7 @@ func toZooKeeper(b *broker) *zktest.Proxy { return b.toZooKeeper }
 func fromPeers(b *broker) *zktest.Proxy   { return b.fromPeers }
 
 func pauseProcess(b *broker) func() {
-	b.Signal(syscall.SIGSTOP)
+	b.pause()
 	return func() { b.Signal(syscall.SIGCONT) }
 }
 
