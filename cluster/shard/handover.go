@@ -71,6 +71,8 @@ func (m *Machine[L]) reviewHandover() {
 	late := m.now >= h.deadline
 	switch {
 	case h.stage == staying:
+	case !m.node.inSync(h.successor): // dropped by a write that was already on its way
+		*h = handover{}
 	// A successor that sees its election first closes its stream, so that is no reason to take it back.
 	case h.stage < yielding && !m.canSucceed(h.successor), h.stage == yielding && late:
 		// Should the write be applied after all, it is an election like any other.

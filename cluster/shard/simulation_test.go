@@ -175,6 +175,12 @@ func TestSoakSimulation(t *testing.T) {
 	t.Logf("%d seeds, %d epochs, %d messages committed", count, epochs, messages)
 }
 
+func TestASuccessorThatWasJustDroppedIsNotNamed(t *testing.T) {
+	if _, broken := simulate(20472, sound); broken != "" {
+		t.Fatal(broken)
+	}
+}
+
 func TestASeedReplays(t *testing.T) {
 	for seed := range uint64(10) {
 		a, _ := simulate(seed, sound)

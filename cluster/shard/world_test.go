@@ -398,6 +398,7 @@ func (w *world) carry(x *write) {
 }
 
 func (w *world) store(node Node) Outcome {
+	w.require(node.Master == Member{} || node.inSync(node.Master) || w.flaw != sound, "the master is not in sync")
 	if node.Version != w.node().Version {
 		return Lost
 	}
