@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/imagomq/imago/clients/imago"
@@ -204,16 +205,32 @@ func (b *broker) logs() map[string][]byte {
 	return logs
 }
 
-// awaitIdentical waits until the brokers' files hold the same bytes. Where expiry is allowed for, one
-// may begin later than another.
-func (c *cluster) awaitIdentical(brokers []*broker, expiring bool) {
+// awaitIdentical waits until the brokers' files hold the same bytes. A log that expires may begin later
+// on one than on another, and that of the groups is always such a log.
+func (c *cluster) awaitIdentical(brokers []*broker, messagesExpire bool) {
 	c.t.Helper()
-	same := bytes.Equal
-	if expiring {
-		same = func(a, b []byte) bool { return bytes.HasSuffix(a, b) || bytes.HasSuffix(b, a) }
-	}
+	difference := ""
+	defer func() {
+		if difference != "" {
+			c.t.Log(difference)
+		}
+	}()
 	eventually(c.t, "the copies are identical", func() bool {
 		first := brokers[0].logs()
-		return len(first) > 0 && !slices.ContainsFunc(brokers[1:], func(b *broker) bool { return !maps.EqualFunc(first, b.logs(), same) })
+		for _, b := range brokers[1:] {
+			other := b.logs()
+			for _, folder := range slices.AppendSeq(slices.Collect(maps.Keys(first)), maps.Keys(other)) {
+				x, y := first[folder], other[folder]
+				expires := messagesExpire || strings.Contains(folder, "groups-")
+				if n := min(len(x), len(y)); n == 0 || !bytes.Equal(x[len(x)-n:], y[len(y)-n:]) || !expires && len(x) != len(y) {
+					difference = fmt.Sprintf("%s differs: %d bytes on broker %d, and %d on broker %d", folder, len(x), brokers[0].id, len(y), b.id)
+					return false
+				} else if len(x) != len(y) {
+					c.t.Logf("%s begins later on one of brokers %d and %d", folder, brokers[0].id, b.id)
+				}
+			}
+		}
+		difference = ""
+		return len(first) > 0
 	})
 }

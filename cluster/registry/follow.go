@@ -18,7 +18,7 @@ const (
 	parallelReads = 32
 )
 
-// follower keeps the view current for one session. The library carries its watches over a reconnect.
+// follower keeps the view current for one session.
 type follower struct {
 	*Registry
 	s                *session
@@ -43,6 +43,8 @@ func (r *Registry) follow(s *session) error {
 			f.brokers = nil
 		case <-r.claimed:
 			f.brokers = nil
+		case <-s.reconnected:
+			f.changes, f.brokers = nil, nil
 		case <-retry:
 		case <-s.ctx.Done():
 			return zk.ErrSessionExpired

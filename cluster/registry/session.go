@@ -24,18 +24,23 @@ type session struct {
 	acl   []zk.ACL
 	ctx   context.Context // ends with the session
 	close func()
+	// reconnected is signalled after each connection. The library renews its watches then, but from a
+	// position that it may already have moved, so a change made meanwhile can go unreported.
+	reconnected chan struct{}
 }
 
 func dial(ctx context.Context, o Options) (*session, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	giveUp := time.AfterFunc(2*o.SessionTimeout, cancel)
 	connected := false // touched only by the library's connecting goroutine
+	reconnected := make(chan struct{}, 1)
 	onEvent := func(e zk.Event) {
 		switch {
 		case e.Type != zk.EventSession:
 		case e.State == zk.StateHasSession:
 			connected = true
 			giveUp.Stop()
+			signal(reconnected)
 		case e.State == zk.StateExpired:
 			cancel()
 		case e.State == zk.StateDisconnected && connected:
@@ -59,7 +64,7 @@ func dial(ctx context.Context, o Options) (*session, error) {
 		giveUp.Stop()
 		close(closed)
 	})
-	s := &session{Conn: conn, root: o.Root, acl: zk.WorldACL(zk.PermAll), ctx: ctx, close: func() { cancel(); <-closed }}
+	s := &session{Conn: conn, root: o.Root, acl: zk.WorldACL(zk.PermAll), ctx: ctx, reconnected: reconnected, close: func() { cancel(); <-closed }}
 	if o.User != "" {
 		s.acl = zk.DigestACL(zk.PermAll, o.User, o.Password)
 		if err := conn.AddAuth("digest", []byte(o.User+":"+o.Password)); err != nil {
