@@ -51,7 +51,7 @@ func TestAGroupByHandThroughAReplicaOverTwoShards(t *testing.T) {
 	for i := range 4 {
 		publish(t, publisher, "t", i, 1)
 	}
-	member.Play("> PULL t g\n+OK skipped=4 count=0\n> PULL t all mode=broadcast\n-ERR syntax ...member=...")
+	member.Play("> PULL t g\n+OK count=0 skipped=4\n> PULL t all mode=broadcast\n-ERR syntax ...member=...")
 	for i := range 20 {
 		publish(t, publisher, "t", 10+i, 1)
 	}
@@ -144,4 +144,20 @@ func TestAStandaloneGroupKeepsItsPlaceInTheCluster(t *testing.T) {
 	eventually(t, "the shard drains", func() bool { return len(two.Node.Cluster().Shards()) == 1 })
 	conn.Play("> TOPIC RESPREAD t\n+OK")
 	eventually(t, "the consumed shard retires", func() bool { return conn.Ask("CLUSTER RETIRE a consumed=true")[0] == "+OK" })
+}
+
+func TestFindThroughARelayLeavesNothingOut(t *testing.T) {
+	t.Parallel()
+	one, _, replica := twoShards(t)
+	publish(t, dial(t, one), "t key=k", 0, 300)
+	expectSame(t, payloads(dial(t, replica).Ask("FIND t key=k")), numbers(0, 300))
+}
+
+func TestAStreamKeepsOnePartitionOverShards(t *testing.T) {
+	t.Parallel()
+	one, _, _ := twoShards(t)
+	const config = `{"name":"S"}`
+	dial(t, one).Play(fmt.Sprintf("> CONNECT {\"verbose\":false}\n> SUB r 1\n> PUB $JS.API.STREAM.CREATE.S r %d\n> %s\nMSG r 1 ...\n...\"config\"...", len(config), config))
+	c := dial(t, one)
+	c.Play("> PUB S :a\n+OK partition=0 offset=0\n> PUB S :b\n+OK partition=0 offset=1\n> TOPIC UPDATE S partitions=2\n-ERR conflict S is a NATS stream...")
 }

@@ -137,9 +137,7 @@ func pass(ctx context.Context, r *engine.Request, request protocol.Frame, to *li
 	} else if err != nil {
 		return err
 	}
-	for _, field := range ok.Options {
-		r.OK = r.OK.Bytes(string(field.Name), field.Value)
-	}
+	r.OK = r.OK.Options(ok.Options)
 	return nil
 }
 

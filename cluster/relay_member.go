@@ -139,10 +139,7 @@ func (y *relay) pull(ctx context.Context, r *engine.Request, local func() error)
 			return err
 		}
 	}
-	for _, field := range got.fields {
-		r.OK = r.OK.Bytes(string(field.Name), field.Value)
-	}
-	if r.OK = r.OK.Uint("count", got.count); got.count == 0 {
+	if r.OK = r.OK.Uint("count", got.count).Options(got.fields); got.count == 0 {
 		r.OK = r.OK.Text("reason", got.reason)
 	}
 	return nil

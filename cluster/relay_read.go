@@ -82,7 +82,7 @@ func (y *relay) find(ctx context.Context, r *engine.Request, local func() error)
 		}
 		sources = append(sources, source)
 	}
-	for out.MaxBytes = protocol.MaxPayload << 10; !out.Full(); {
+	for !out.Full() {
 		if sources = slices.DeleteFunc(sources, func(s *found) bool { return s.batch == nil }); len(sources) == 0 {
 			break
 		}

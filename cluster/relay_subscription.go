@@ -76,10 +76,7 @@ func (y *relay) subscribe(ctx context.Context, r *engine.Request, local func() e
 		end()
 		return err
 	}
-	for _, field := range first.fields {
-		r.OK = r.OK.Bytes(string(field.Name), field.Value)
-	}
-	r.Out = append(r.Out, r.OK.End()...)
+	r.Out = append(r.Out, r.OK.Options(first.fields).End()...)
 	r.Send()
 	return engine.ErrAnswered
 }

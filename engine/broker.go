@@ -46,7 +46,9 @@ type Settings struct {
 	MaxPartitions int
 	// NewTopics are the settings of a topic that is created on first use; nil forbids that.
 	NewTopics *protocol.TopicSettings
-	Users     access.Users
+	// Listed names the topics whose settings the next start takes from the configuration.
+	Listed map[string]bool
+	Users  access.Users
 	// LoginTimeout is how long a connection may go without logging in, if there are users.
 	LoginTimeout time.Duration
 }

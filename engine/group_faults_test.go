@@ -174,7 +174,7 @@ func TestGroupReportsDamagedMessagesAndGoesOn(t *testing.T) {
 		t.Fatal(err)
 	}
 	b.Restart()
-	telnet.Dial(t, b.Addr).Play("> PULL t g from=first\nMSG t 0 0 ...\nm0\nMSG t 0 2 ...\nm2\n+OK skipped=0 count=2 damaged=1")
+	telnet.Dial(t, b.Addr).Play("> PULL t g from=first\nMSG t 0 0 ...\nm0\nMSG t 0 2 ...\nm2\n+OK count=2 skipped=0 damaged=1")
 }
 
 // openEngine gives a broker with no server, and its topic t.

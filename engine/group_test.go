@@ -41,13 +41,13 @@ func TestGroupByHand(t *testing.T) {
 	fill(t, c, "t key=A17", 3)
 	c.Play(`
 		> PULL t late
-		+OK skipped=3 count=0
+		+OK count=0 skipped=3
 		> PULL t g from=first max=2
 		MSG t 0 0 time=...Z key=A17 attempt=1 2
 		m0
 		MSG t 0 1 time=...Z key=A17 attempt=1 2
 		m1
-		+OK skipped=0 count=2
+		+OK count=2 skipped=0
 		> ACK t g 0 0
 		> NAK t g 0 1 delay=0s
 		> PULL t g bytes=1
@@ -99,7 +99,7 @@ func TestGroupByHand(t *testing.T) {
 		> PULL t g
 		+OK
 		-ERR no_group ...
-		+OK skipped=3 count=0
+		+OK count=0 skipped=3
 		+OK count=0`)
 }
 
@@ -179,7 +179,7 @@ func TestSharedModeHoldsBackOnlyTheSameKey(t *testing.T) {
 		a0
 		MSG t 0 2 ...
 		b0
-		+OK skipped=0 count=2`)
+		+OK count=2 skipped=0`)
 	other := telnet.Dial(t, b.Addr)
 	other.Play(`
 		> PULL t g
@@ -259,7 +259,7 @@ func TestLapsedLeaseFencesAStuckMember(t *testing.T) {
 func TestPartitionAddedLaterIsReadFromItsStart(t *testing.T) {
 	b, c := connect(t)
 	fill(t, c, "t", 1)
-	c.Play("> PULL t g\n+OK skipped=1 count=0\n> PULL t asleep\n+OK ...\n> PULL t g wait=1m")
+	c.Play("> PULL t g\n+OK count=0 skipped=1\n> PULL t asleep\n+OK ...\n> PULL t g wait=1m")
 	other := telnet.Dial(t, b.Addr)
 	other.Play("> TOPIC UPDATE t partitions=2\n+OK\n> PUB t partition=1 :new\n+OK ...")
 	c.Play("MSG t 1 0 ...\nnew\n+OK count=1")
@@ -315,7 +315,7 @@ func TestRecreatedTopicVoidsWhatWasHeld(t *testing.T) {
 		> PULL t g topic=1
 		MSG t 0 0 ...
 		m0
-		+OK skipped=0 count=1`)
+		+OK count=1 skipped=0`)
 }
 
 func TestDeadLetterKeepsAllThatTheMessageHad(t *testing.T) {
@@ -353,7 +353,7 @@ func TestDeadLetterKeepsAllThatTheMessageHad(t *testing.T) {
 		> GROUP REDRIVE t g
 		> PULL t other
 		+OK
-		+OK skipped=2 count=0
+		+OK count=0 skipped=2
 		+OK count=1
 		+OK count=0
 		+OK count=0`)
@@ -412,7 +412,21 @@ func TestGroupStartsAtATime(t *testing.T) {
 	fill(t, c, "t", 2)
 	c.Play(`
 		> PULL t future from=2999-01-01T00:00:00Z
-		+OK skipped=2 count=0
+		+OK count=0 skipped=2
 		> PULL t recent from=time max=1
 		MSG t 0 0 ...`)
+}
+
+func TestAStopWaitsForWhatMembersHold(t *testing.T) {
+	b, c := connect(t)
+	c.Play("> PUB t :held\n+OK ...\n> PULL t g from=first\nMSG ...\nheld\n+OK count=1 ...")
+	stopped := make(chan error)
+	go func() { stopped <- b.Node.Shutdown(t.Context()) }()
+	eventually(t, "deliveries stop", func() bool { return strings.Contains(c.Ask("PULL t g")[0], "reason=paused") })
+	c.Play("> ACK t g 0 0\n+OK")
+	if err := <-stopped; err != nil {
+		t.Fatal(err)
+	}
+	b.Restart()
+	telnet.Dial(t, b.Addr).Play("> PULL t g\n+OK count=0")
 }

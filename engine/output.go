@@ -40,6 +40,9 @@ func (r *Request) NewOutput(o *protocol.Operands) *Output {
 	} else if o.Has("max") {
 		size = math.MaxInt64
 	}
+	if r.Verb == protocol.Find { // it has no next= to go on from, so no match is left out unasked
+		count, size = math.MaxInt32, math.MaxInt64
+	}
 	out.MaxCount, out.MaxBytes = o.Int("max", count, 1, math.MaxInt32), int(max(1, o.Size("bytes", size)))
 	return out
 }

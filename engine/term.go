@@ -137,5 +137,16 @@ func (t *Term) PauseDeliveries(paused bool) {
 	t.resumed.Raise()
 }
 
+// AwaitAcks stops deliveries for good, and gives members a moment to acknowledge what they hold, so
+// that a stop repeats no message.
+func (t *Term) AwaitAcks(ctx context.Context) {
+	const moment, poll = 2 * time.Second, 5 * time.Millisecond
+	for end := time.Now().Add(moment); ctx.Err() == nil && time.Now().Before(end); time.Sleep(poll) {
+		if t.PauseDeliveries(true); !t.Unacked() {
+			return
+		}
+	}
+}
+
 // Unacked reports whether any group's member holds a message.
 func (t *Term) Unacked() bool { return t.groups.unacked() }

@@ -90,6 +90,15 @@ func (b *Broker) complete(old, next *protocol.Topic) error {
 		return err
 	}
 	counts, shards := map[string]int{}, b.cluster.Shards()
+	switch {
+	case !next.Single:
+	case next.Settings.Partitions > 1:
+		return protocol.Conflict.Errorf("%s is a NATS stream, which has one partition", next.Name)
+	case old != nil:
+		shards = nil
+	case len(shards) > 0:
+		shards = []string{shards[protocol.KeySlot([]byte(next.Name), len(shards))]}
+	}
 	for _, shard := range next.Shards {
 		counts[shard]++
 	}

@@ -59,6 +59,8 @@ func TestWithoutTheStarEntryTopicsAreNotCreated(t *testing.T) {
 	c.Play(`
 		> PUB listed :x
 		+OK partition=0 offset=0
+		> TOPIC UPDATE listed retention.age=30d
+		-ERR conflict listed is in the configuration...
 		> PUB typo :x
 		-ERR no_topic ...TOPIC CREATE`)
 }

@@ -54,9 +54,6 @@ func find(ctx context.Context, r *Request) error {
 	o := r.Operands()
 	out := r.NewOutput(&o)
 	defer out.Close()
-	if out.MaxBytes = math.MaxInt; !o.Has("max") {
-		out.MaxCount = math.MaxInt // there is no next= to go on from, so no match is left out unasked
-	}
 	q, err := r.broker.readQuery(&o)
 	if err != nil {
 		return err

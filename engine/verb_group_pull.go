@@ -95,7 +95,9 @@ func pull(ctx context.Context, r *Request) error {
 	if err != nil && !errors.Is(err, errLeft) {
 		return err
 	}
-	r.OK = r.OK.Uint("count", uint64(count)).Text("reason", string(haul.Reason))
+	counted := protocol.NewLine(nil, r.Tag, protocol.OK)
+	joining := r.OK[len(counted):] // such as skipped=
+	r.OK = append(counted.Uint("count", uint64(count)), joining...).Text("reason", string(haul.Reason))
 	if haul.Expired > 0 {
 		r.OK = r.OK.Uint("expired", haul.Expired)
 	}

@@ -23,6 +23,9 @@ func topicCreate(ctx context.Context, r *Request) error {
 }
 
 func topicUpdate(ctx context.Context, r *Request) error {
+	if r.broker.Settings().Listed[r.TopicName()] {
+		return protocol.Conflict.Errorf("%s is in the configuration, which would undo this at the next start; change it there and reload", r.TopicName())
+	}
 	return r.changeExisting(ctx, func(definition *protocol.Topic) (err error) {
 		definition.Settings, err = definition.Settings.With(r.Frame)
 		return err

@@ -67,10 +67,7 @@ func (f *Frame) Append(dst []byte) []byte {
 	for _, arg := range f.Args {
 		line = line.Arg(string(arg))
 	}
-	for _, option := range f.Options {
-		line = line.Bytes(string(option.Name), option.Value)
-	}
-	if f.Verb.sized() {
+	if line = line.Options(f.Options); f.Verb.sized() {
 		return line.Payload(f.Payload)
 	}
 	return line.End()

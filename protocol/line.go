@@ -86,6 +86,14 @@ func (l Line) Fields(m *Message) Line {
 	return l
 }
 
+// Options adds the options of another line.
+func (l Line) Options(options []Option) Line {
+	for _, option := range options {
+		l = l.Bytes(string(option.Name), option.Value)
+	}
+	return l
+}
+
 // End finishes the line.
 func (l Line) End() []byte { return append(l, LineEnd...) }
 

@@ -125,6 +125,8 @@ type Topic struct {
 	// command, which raises KeyVersion.
 	Keyed      []int  `json:"keyed"`
 	KeyVersion uint32 `json:"key_version"`
+	// Single means that the topic has one partition in the whole cluster, as a NATS stream must.
+	Single bool `json:"single,omitempty"`
 	// Labels are kept for other protocols, such as the subjects of a NATS stream.
 	Labels map[string]string `json:"labels,omitempty"`
 }

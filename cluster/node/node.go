@@ -157,5 +157,11 @@ func (n *Node) serve(context.Context) (err error) {
 		return err
 	}
 	n.onShutdown(n.server.Shutdown)
+	n.onShutdown(func(ctx context.Context) error {
+		if term, err := n.broker.Term(); err == nil {
+			term.AwaitAcks(ctx)
+		}
+		return nil
+	})
 	return nil
 }

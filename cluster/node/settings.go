@@ -33,9 +33,12 @@ func serverLimits(c conf.Config) server.Limits {
 
 func engineSettings(c conf.Config) engine.Settings {
 	settings := engine.Settings{MaxPayload: int(c.Limits.MaxMessage), MaxPartitions: c.Limits.MaxPartitions, LoginTimeout: c.Limits.RequestTimeout}
+	settings.Listed = map[string]bool{}
 	for _, topic := range c.Topics {
 		if topic.Name == conf.AnyTopic {
 			settings.NewTopics = &topic.Settings
+		} else if c.Cluster == nil {
+			settings.Listed[topic.Name] = true
 		}
 	}
 	for _, u := range c.Users {

@@ -94,7 +94,7 @@ func (r *request) defineConsumer(ctx context.Context, config consumerConfig, act
 }
 
 func (s *Server) createConsumer(ctx context.Context, st *stream, config consumerConfig) (*consumer, error) {
-	if len(st.topic.Local()) > 1 || !st.declared && len(st.definition.Shards) > 1 {
+	if len(st.definition.Shards) > 1 {
 		return nil, errManyPartitions(st.definition)
 	}
 	if limit := st.config.MaxConsumers; limit > 0 {

@@ -77,11 +77,11 @@ func streamUpdate(ctx context.Context, r *request) ([]byte, error) {
 		if definition.ID == 0 {
 			return errNoStream
 		}
-		standing, declared := configOf(definition)
+		standing, _ := configOf(definition)
 		if standing.DenyPurge && !config.DenyPurge {
 			return errStreamConfig.saying("stream configuration update can not cancel deny purge")
 		}
-		if !declared && len(definition.Shards) > 1 {
+		if len(definition.Shards) > 1 {
 			return errManyPartitions(definition)
 		}
 		config.applyTo(definition)

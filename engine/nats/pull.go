@@ -106,7 +106,7 @@ func (c *client) pull(from *consumer, reply, body []byte) {
 		c.acking.finish() // they make room for this pull
 	}
 	p, refusal := parsePull(body[:min(len(body), MaxConfig)], &from.record.Load().Config)
-	if count := len(from.stream.topic.Local()); count > 1 {
+	if count := len(from.stream.topic.Definition().Shards); count > 1 {
 		refusal = fmt.Sprintf("409 The topic %s now has %d partitions, and a stream has one", protocol.Excerpt(from.stream.topic.Name), count)
 	}
 	if refusal == "" {

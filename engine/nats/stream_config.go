@@ -117,9 +117,7 @@ func overlapsAny(pattern string, others []string) bool {
 // applyTo writes the configuration into a topic's definition.
 func (c *streamConfig) applyTo(definition *protocol.Topic) {
 	settings := &definition.Settings
-	if definition.ID == 0 {
-		settings.Partitions = 1
-	}
+	settings.Partitions, definition.Single = 1, true
 	settings.Retention.Age, settings.Retention.Bytes = protocol.Duration(c.MaxAge), 0
 	if c.Discard != discardNew {
 		settings.Retention.Bytes = max(c.MaxBytes, 0)
