@@ -37,6 +37,7 @@ type topicGroups struct {
 	allowance  atomic.Int64
 	compacting atomic.Bool
 	lastRound  uint64 // where that began; guarded by compacting
+	compacted  bool   // in this term; likewise
 }
 
 // topicShape is a layout's partition numbers, which all groups share.
@@ -179,6 +180,14 @@ func (tg *topicGroups) append(record []byte) (next uint64, err error) {
 // previous round.
 func (tg *topicGroups) compact(ctx context.Context) {
 	defer tg.compacting.Store(false)
+	if !tg.compacted { // where an earlier term's last round began is not known
+		tg.compacted = true
+		tg.snapshotAll(ctx)
+	}
+	tg.snapshotAll(ctx)
+}
+
+func (tg *topicGroups) snapshotAll(ctx context.Context) {
 	round, size := tg.log.Bounds().Next, 0
 	for _, g := range tg.list() {
 		size += g.snapshot()

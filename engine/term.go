@@ -16,6 +16,7 @@ import (
 type Term struct {
 	*log.Tenure
 	broker *Broker
+	began  time.Time
 	groups *groups
 	delays *delays
 
@@ -37,7 +38,7 @@ func (b *Broker) Lead(ctx context.Context, epoch uint32) (*Term, error) {
 	if err != nil {
 		return nil, err
 	}
-	term := &Term{Tenure: tenure, broker: b}
+	term := &Term{Tenure: tenure, broker: b, began: time.Now()}
 	term.groups, term.delays = newGroups(term), newDelays(term)
 	b.term.Store(term)
 	return term, nil
@@ -128,6 +129,23 @@ func (t *Term) Settle(ctx context.Context, l *log.Log) error {
 		return &certain
 	}
 	return nil
+}
+
+// awaitInherited gives a master that has just been elected a moment to commit what its predecessor
+// acknowledged, so that a read does not find a partition shorter than it was.
+func (b *Broker) awaitInherited(ctx context.Context, partitions ...*Partition) {
+	const moment = 2 * time.Second
+	term, err := b.Term()
+	if err != nil || b.options.Cluster == nil || time.Since(term.began) > moment {
+		return
+	}
+	ctx, cancel := context.WithDeadline(ctx, term.began.Add(moment))
+	defer cancel()
+	for _, p := range partitions {
+		if p.IsLocal() {
+			_ = term.Wait(ctx, p.Log, p.Log.Bounds().Next) // a shard that cannot commit still serves what it has
+		}
+	}
 }
 
 // PauseDeliveries stops or resumes the delivery of messages to groups, as a handover needs, or a

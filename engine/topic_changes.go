@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/imagomq/imago/protocol"
 )
@@ -18,6 +19,8 @@ func (b *Broker) ChangeTopic(ctx context.Context, name string, change func(*prot
 	if err := protocol.CheckTopic(name); err != nil {
 		return nil, false, err
 	}
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
 	for ctx.Err() == nil {
 		var old *protocol.Topic
 		next := protocol.Topic{Name: name, Settings: b.defaultSettings(name)}

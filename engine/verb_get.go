@@ -31,6 +31,7 @@ func get(ctx context.Context, r *Request) error {
 	if err != nil {
 		return err
 	}
+	r.broker.awaitInherited(ctx, p)
 	next, err := p.Locate(ctx, at)
 	if err != nil {
 		return err

@@ -53,9 +53,10 @@ func topicDelete(ctx context.Context, r *Request) error {
 	return r.broker.DeleteTopic(ctx, r.TopicName())
 }
 
-func topicList(_ context.Context, r *Request) error {
+func topicList(ctx context.Context, r *Request) error {
 	topics := r.Session.VisibleTopics()
 	for _, t := range topics {
+		r.broker.awaitInherited(ctx, t.Local()...)
 		report := t.Report()
 		report.Partitions = nil
 		if err := SendRow(r, report); err != nil {
@@ -72,11 +73,12 @@ func (s *Session) VisibleTopics() []*Topic {
 	return slices.DeleteFunc(s.broker.Topics(), func(t *Topic) bool { return !user.May(protocol.RightAny, t.Name) })
 }
 
-func topicInfo(_ context.Context, r *Request) error {
+func topicInfo(ctx context.Context, r *Request) error {
 	t, err := r.Topic()
 	if err != nil {
 		return err
 	}
+	r.broker.awaitInherited(ctx, t.Local()...)
 	return SendRow(r, t.Report())
 }
 

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"net"
-	"sync"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -24,21 +23,25 @@ type session struct {
 	acl   []zk.ACL
 	ctx   context.Context // ends with the session
 	close func()
-	// reconnected is signalled after each connection. The library renews its watches then, but from a
-	// position that it may already have moved, so a change made meanwhile can go unreported.
+	// reconnected is signalled after each connection. Should the library renew its watches too late
+	// (see socket), a change made meanwhile would go unreported.
 	reconnected chan struct{}
 }
 
 func dial(ctx context.Context, o Options) (*session, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	giveUp := time.AfterFunc(2*o.SessionTimeout, cancel)
-	connected := false // touched only by the library's connecting goroutine
+	sockets := &dialer{ctx: ctx}
+	connected, again := false, false // touched only by the library's connecting goroutine
 	reconnected := make(chan struct{}, 1)
 	onEvent := func(e zk.Event) {
 		switch {
 		case e.Type != zk.EventSession:
 		case e.State == zk.StateHasSession:
-			connected = true
+			if again {
+				sockets.holdReplies()
+			}
+			connected, again = true, true
 			giveUp.Stop()
 			signal(reconnected)
 		case e.State == zk.StateExpired:
@@ -48,7 +51,6 @@ func dial(ctx context.Context, o Options) (*session, error) {
 			giveUp.Reset(2 * o.SessionTimeout)
 		}
 	}
-	sockets := &dialer{ctx: ctx}
 	conn, events, err := zk.Connect(o.Servers, o.SessionTimeout, zk.WithHostProvider(&hosts{}), zk.WithDialer(sockets.dial),
 		zk.WithEventCallback(onEvent), zk.WithLogger(logger{o.Logger}), zk.WithLogInfo(false))
 	if err != nil {
@@ -77,33 +79,6 @@ func dial(ctx context.Context, o Options) (*session, error) {
 
 func (s *session) create(path string, data []byte, flags int32) *zk.CreateRequest {
 	return &zk.CreateRequest{Path: s.root + path, Data: data, Acl: s.acl, Flags: flags}
-}
-
-// dialer remembers the library's socket, on which it may otherwise wait long after being closed.
-type dialer struct {
-	ctx  context.Context
-	mu   sync.Mutex
-	conn net.Conn
-}
-
-func (d *dialer) dial(network, address string, timeout time.Duration) (net.Conn, error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.conn != nil {
-		d.conn.Close() // the library leaves it open after an expiry
-	}
-	// A second is too short for a name server that has to be asked twice.
-	conn, err := (&net.Dialer{Timeout: 3 * timeout}).DialContext(d.ctx, network, address)
-	d.conn = conn
-	return conn, err
-}
-
-func (d *dialer) hangUp() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.conn != nil {
-		d.conn.Close()
-	}
 }
 
 // hosts gives the library names as they were configured, so that each dial resolves them anew.

@@ -2,6 +2,7 @@ package disk
 
 import (
 	"io"
+	"runtime"
 	"sync"
 	"sync/atomic"
 )
@@ -79,7 +80,9 @@ func (s *Slot[T]) Drop() {
 
 // spare gives a slot that was used a second chance, and drops one that was not.
 func (s *Slot[T]) spare() bool {
-	s.mu.Lock()
+	if !s.mu.TryLock() {
+		return true // it may be opening, which the whole cache must not wait for
+	}
 	used := s.used
 	s.used = false
 	s.mu.Unlock()
@@ -102,7 +105,9 @@ func (c *Cache[T]) admit(slot *Slot[T]) {
 		return
 	}
 	for c.hand %= len(c.slots); c.slots[c.hand].spare(); {
-		c.hand = (c.hand + 1) % len(c.slots)
+		if c.hand = (c.hand + 1) % len(c.slots); c.hand == 0 {
+			runtime.Gosched() // all may be opening
+		}
 	}
 	c.slots[c.hand] = slot
 	c.hand++

@@ -1,0 +1,74 @@
+package registry
+
+import (
+	"context"
+	"encoding/binary"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// dialer remembers the library's socket, on which it may otherwise wait long after being closed.
+type dialer struct {
+	ctx  context.Context
+	mu   sync.Mutex
+	conn *socket
+}
+
+func (d *dialer) dial(network, address string, timeout time.Duration) (net.Conn, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.conn != nil {
+		d.conn.Close() // the library leaves it open after an expiry
+	}
+	// A second is too short for a name server that has to be asked twice.
+	conn, err := (&net.Dialer{Timeout: 3 * timeout}).DialContext(d.ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	d.conn = &socket{Conn: conn, renewed: make(chan struct{}, 1)}
+	return d.conn, nil
+}
+
+func (d *dialer) hangUp() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.conn != nil {
+		d.conn.Close()
+	}
+}
+
+// socket is a connection to ZooKeeper. After a reconnect the library renews its watches from the last
+// position that it has read, while it may already be reading later ones, and with no lock between the
+// two. So replies are held back until the renewal has been written.
+type socket struct {
+	net.Conn
+	renewed chan struct{}
+	held    atomic.Bool
+}
+
+// holdReplies is called between the handshake and the first reply.
+func (d *dialer) holdReplies() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.conn.held.Store(true)
+}
+
+func (s *socket) Read(p []byte) (int, error) {
+	if s.held.Swap(false) {
+		select {
+		case <-s.renewed:
+		case <-time.After(250 * time.Millisecond): // there were no watches, or a login must come first
+		}
+	}
+	return s.Conn.Read(p)
+}
+
+func (s *socket) Write(packet []byte) (int, error) {
+	const opcodeAt, setWatches = 8, 101
+	if len(packet) >= opcodeAt+4 && binary.BigEndian.Uint32(packet[opcodeAt:]) == setWatches {
+		signal(s.renewed)
+	}
+	return s.Conn.Write(packet)
+}
