@@ -63,12 +63,17 @@ func (o *OS) Open(path string) (File, error) {
 // Create implements FS.
 func (o *OS) Create(path string) (File, error) { return o.open(path, os.O_RDWR|os.O_CREATE) }
 
-func (o *OS) open(path string, flags int) (File, error) {
-	f, err := os.OpenFile(o.path(path), flags, fileMode)
-	if err != nil {
-		return nil, err
+// open leaves out os.OpenFile's attempt to poll the file, which is four more system calls. They count
+// when there are more busy partitions than descriptors.
+func (o *OS) open(name string, flags int) (File, error) {
+	for path := o.path(name); ; {
+		fd, err := unix.Open(path, flags|unix.O_CLOEXEC, fileMode)
+		if err == nil {
+			return osFile{os.NewFile(uintptr(fd), path)}, nil
+		} else if !errors.Is(err, unix.EINTR) {
+			return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+		}
 	}
-	return osFile{f}, nil
 }
 
 // Rename implements FS.
