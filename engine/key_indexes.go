@@ -20,23 +20,17 @@ var indexing = struct {
 type keyIndexes struct {
 	*lookup.Index
 	// seen is the log as upkeep last found it, and how far it has dealt with it.
-	seen struct{ first, committed, indexed uint64 }
+	seen struct{ first, indexed uint64 }
 }
 
 // indexPace shares out the upkeep goroutine's time for indexing.
-type indexPace struct {
-	credit  time.Duration
-	arrived uint64 // messages, since the last upkeep
-}
+type indexPace struct{ credit time.Duration }
 
-// renew is called once an upkeep. Indexing gives way to heavy publishing, as a look-up builds what is missing.
+// renew is called once an upkeep. The share keeps up with millions of keys a second, and leaves
+// retention its turn; a look-up builds whatever is still missing.
 func (pace *indexPace) renew() {
-	const heavy = 100_000
-	share := upkeepInterval / 4
-	if pace.arrived > heavy {
-		share = upkeepInterval / 100
-	}
-	pace.credit, pace.arrived = min(pace.credit+share, share), 0
+	const share = upkeepInterval * 3 / 4
+	pace.credit = min(pace.credit+share, share)
 }
 
 // indexKeys is called every second.
@@ -45,8 +39,7 @@ func (p *Partition) indexKeys(ctx context.Context) error {
 	if bounds.First != seen.first {
 		p.keys.Expire(bounds.First)
 	}
-	pace.arrived += bounds.Committed - min(bounds.Committed, seen.committed)
-	seen.first, seen.committed = bounds.First, bounds.Committed
+	seen.first = bounds.First
 	for bounds.Committed != seen.indexed && pace.credit > 0 && ctx.Err() == nil {
 		started := time.Now()
 		more, err := p.keys.Extend(indexing.upkeepLag)

@@ -82,7 +82,7 @@ func (p *Partition) Report() protocol.PartitionReport {
 // Report describes the broker.
 func (b *Broker) Report() protocol.BrokerReport {
 	c, storage := &b.counters, b.store.Stats()
-	heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
+	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(heap)
 	report := protocol.BrokerReport{
 		Version:     b.options.Version,

@@ -5,13 +5,22 @@ type Builder struct {
 	buf, packed []byte
 	count       int
 	flags       Flags
+	warm        int // how much of buf has been brought into the cache
 }
+
+// warmAhead is how much of its buffer a builder touches at a time. The cache misses of a few kilobytes
+// overlap, where those of each message would be waited for, by the next unlock, one at a time.
+const warmAhead = 2 << 10
 
 // Add copies a message into the batch. The caller has checked it, and does not mix delayed messages
 // with others.
 func (b *Builder) Add(m *Message) {
 	if b.count == 0 {
 		b.buf = append(b.buf[:0], make([]byte, HeaderSize)...)
+	}
+	if end := len(b.buf) + m.Size(); end > b.warm && end <= cap(b.buf) && m.Size() < warmAhead {
+		b.warm = min(end+warmAhead, cap(b.buf))
+		clear(b.buf[len(b.buf):b.warm])
 	}
 	flags := m.flags()
 	b.buf = m.appendRecord(b.buf, flags != 0)

@@ -63,9 +63,9 @@ type BrokerReport struct {
 	SyncMode  string `json:"sync_mode"`
 	Syncs     uint64 `json:"syncs"`
 	DiskFree  int64  `json:"disk_free"`
-	Storage   string `json:"storage"` // "ok", or why publishes are refused
-	Damaged   uint64 `json:"damaged"` // times that a read or a recovery met damage
-	HeapBytes uint64 `json:"heap_bytes"`
+	Storage   string `json:"storage"`    // "ok", or why publishes are refused
+	Damaged   uint64 `json:"damaged"`    // times that a read or a recovery met damage
+	HeapBytes uint64 `json:"heap_bytes"` // live at the last collection
 }
 
 // ReloadReport is the ROW of RELOAD.

@@ -136,6 +136,9 @@ func (l *lab) runOnce(ctx context.Context, t trial) (figures []float64, err erro
 	for _, c := range r.conns {
 		c.close()
 	}
+	for _, cleanup := range r.cleanups {
+		err = errors.Join(err, cleanup())
+	}
 	for _, p := range r.processes {
 		if p.kill(); err != nil {
 			err = errors.Join(err, p.lastWords())

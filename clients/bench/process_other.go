@@ -2,6 +2,11 @@
 
 package main
 
-import "syscall"
+import (
+	"errors"
+	"syscall"
+)
 
 func dieWithParent(*syscall.SysProcAttr) {}
+
+func evict(string) error { return errors.New("only Linux can drop a file from the page cache") }

@@ -22,6 +22,7 @@ type run struct {
 	servers   *servers
 	processes []*process
 	conns     []conn
+	cleanups  []func() error
 	timings   int
 }
 
@@ -53,7 +54,7 @@ func (r *run) connect() (conn, error) {
 func (r *run) timed(step func() error) (seconds float64, err error) {
 	syscall.Sync()
 	runtime.GC()
-	if r.profiles != "" && r.system.family == "imago" {
+	if r.profiles != "" && r.system.family == "imago" && r.servers.nodes[0].cmd != nil {
 		finish, failure := r.profile()
 		if failure != nil {
 			return 0, failure

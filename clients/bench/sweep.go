@@ -34,7 +34,14 @@ func sweep() (rows []row) {
 	shell := carryingLines("lines by the shell tools", 5000, throughShell).on(imagoGo)
 	return append(rows,
 		newRow(7, "bulk publish while a backlog is read", messageRate, publishingWhileReading.on(imagoGo), beside(usual)),
+		newRow(7, "bulk publish while a cold backlog is read", messageRate, publishingBesideColdRead.on(imagoGo), beside(usual)),
+		newRow(7, "  that read", messageRate, publishingBesideColdRead.on(imagoGo).nth(1), beside(usual.nth(readBack))),
+		newRow(7, "bulk publish while retention runs", messageRate, publishingUnderRetention.on(imagoGo), beside(usual)),
 		newRow(8, "text PUB forwarded by a replica", messageRate, bulk.on(imagoR3Forwarded), beside(bulk.on(imagoR3Text).as("sent to the master"))),
 		newRow(9, "imago-pub", messageRate, shell.nth(linesIn)),
-		newRow(9, "imago-sub", messageRate, shell.nth(linesOut)))
+		newRow(9, "imago-sub", messageRate, shell.nth(linesOut)),
+		newRow(10, "5 ms to sync: bulk publish", messageRate, bulk.on(imagoSlowDisk), beside(usual)),
+		newRow(10, "5 ms to sync: 64 connections", messageRate, crowd.on(imagoSlowDisk)),
+		newRow(10, "5 ms to sync: one in flight", messageRate, single.on(imagoSlowDisk)),
+		newRow(11, "deliveries to 1,000 groups", messageRate, fanningOut.on(imagoGo), beside(ordered.on(imagoGo).as("one group"))))
 }

@@ -64,6 +64,18 @@ func (j *Journal) Start(generation uint64) error {
 	return j.Write() // an empty frame, so that NewestGeneration takes no finished generation for the newest
 }
 
+// Preallocate grows the file to size, so that no early publish waits for that.
+func (j *Journal) Preallocate(size int64) error {
+	if j.allocated >= size {
+		return nil
+	}
+	if err := extendWithZeros(j.file, size); err != nil {
+		return err
+	}
+	j.allocated = size
+	return j.Sync()
+}
+
 // Generation is the one being written.
 func (j *Journal) Generation() uint64 { return j.generation }
 

@@ -55,6 +55,11 @@ func Open(fsys disk.FS, options Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
+	if s.space.HasRoom(s.options.JournalSize) {
+		if err := s.flusher.journal.Preallocate(s.options.JournalSize / 16); err != nil {
+			_ = s.fail(err) // upkeep recovers, as from any write
+		}
+	}
 	ctx, stop := context.WithCancel(context.Background())
 	s.stop = stop
 	s.running.Go(func() { s.runFlusher(ctx) })
