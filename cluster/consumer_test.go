@@ -9,6 +9,7 @@ import (
 
 	"github.com/imagomq/imago/clients/imago"
 	"github.com/imagomq/imago/clients/imagotest"
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/conf"
 	"github.com/imagomq/imago/protocol"
 )
@@ -49,7 +50,7 @@ func (y *tally) join(t *testing.T, b *imagotest.Broker) {
 // await returns the payloads once there are at least so many.
 func (y *tally) await(t *testing.T, count int) (got []string) {
 	t.Helper()
-	eventually(t, "the messages are handled", func() bool {
+	await.Until(t, "the messages are handled", func() bool {
 		y.mu.Lock()
 		defer y.mu.Unlock()
 		got = slices.Clone(y.payloads)
@@ -69,9 +70,9 @@ func TestGoMembersFollowNewShardsAndHandovers(t *testing.T) {
 	handled.join(t, one)
 	publish(t, publisher, "t partition=0", 0, 100)
 	c.start(3, "b")
-	eventually(t, "the topic has grown", func() bool { return strings.Contains(publisher.Ask("TOPIC INFO t")[0], `"partition":1`) })
+	await.Until(t, "the topic has grown", func() bool { return strings.Contains(publisher.Ask("TOPIC INFO t")[0], `"partition":1`) })
 	publish(t, publisher, "t partition=1", 100, 100)
-	eventually(t, "each member owns a partition", func() bool {
+	await.Until(t, "each member owns a partition", func() bool {
 		cursors := askRows[protocol.GroupReport](t, publisher, "GROUP INFO t g")[0].Cursors
 		return len(cursors) == 2 && cursors[0].Member != "" && cursors[1].Member != "" && cursors[0].Member != cursors[1].Member
 	})
@@ -93,7 +94,7 @@ func TestAGoMemberReadsItsBacklogFromAReplica(t *testing.T) {
 	c := newCluster(t)
 	master := c.start(1, "a", imagotest.WithConfig(func(config *conf.Config) { config.Cluster.ReplicaReads = 1 }))
 	replica := c.start(2, "a")
-	eventually(t, "the replica is offered", func() bool { return len(master.Node.Cluster().Brokers()["a"].Replicas) == 1 })
+	await.Until(t, "the replica is offered", func() bool { return len(master.Node.Cluster().Brokers()["a"].Replicas) == 1 })
 	publisher, handled := dial(t, master), new(tally)
 	publisher.Play("> TOPIC CREATE t\n+OK ...")
 	publish(t, publisher, "t", 0, 500)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/imagomq/imago/clients/imagotest"
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/cluster/node"
 	"github.com/imagomq/imago/conf"
 	"github.com/imagomq/imago/engine/disk/disktest"
@@ -26,7 +27,7 @@ func TestAMasterWhoseDiskFailsHandsTheShardOn(t *testing.T) {
 		}
 		return nil
 	})
-	eventually(t, "a publish is stored", func() bool { return strings.HasPrefix(conn.Ask("PUB t id=once :100")[0], "+OK") })
+	await.Until(t, "a publish is stored", func() bool { return strings.HasPrefix(conn.Ask("PUB t id=once :100")[0], "+OK") })
 	if master := masterOf(two, "a"); master != 2 {
 		t.Fatalf("the master is broker %d", master)
 	}

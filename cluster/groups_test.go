@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/imagomq/imago/clients/imagotest"
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/clients/imagotest/telnet"
 	"github.com/imagomq/imago/protocol"
 )
@@ -14,7 +15,7 @@ import (
 func twoShards(t *testing.T) (one, two, replica *imagotest.Broker) {
 	c := newCluster(t)
 	one, two, replica = c.start(1, "a"), c.start(2, "b"), c.start(3, "a")
-	eventually(t, "both shards are known", func() bool { return len(one.Node.Cluster().Shards()) == 2 })
+	await.Until(t, "both shards are known", func() bool { return len(one.Node.Cluster().Shards()) == 2 })
 	return one, two, replica
 }
 
@@ -77,7 +78,7 @@ func TestASubscriptionOutlastsAHandover(t *testing.T) {
 	one, two, _ := twoShards(t)
 	publisher, member := dial(t, two), dial(t, one)
 	publisher.Play("> TOPIC CREATE t\n+OK ...")
-	eventually(t, "the topic is known", func() bool { return strings.HasPrefix(member.Ask("TOPIC INFO t")[0], "ROW") })
+	await.Until(t, "the topic is known", func() bool { return strings.HasPrefix(member.Ask("TOPIC INFO t")[0], "ROW") })
 	member.Play("> SUB t g\n+OK ...")
 	for round := range 2 {
 		for partition := range 2 {
@@ -123,7 +124,7 @@ func TestDeadLettersDelaysAndLookUpsSurviveAChangeOfMaster(t *testing.T) {
 	expectSame(t, consume(t, c, "t g", "", 1), []string{"later"})
 	expectSame(t, payloads(dial(t, replica).Ask("FIND t key=k")), []string{"first", "poison", "later"})
 	expectSame(t, payloads(c.Ask("FIND t key=k max=2")), []string{"first", "poison"})
-	eventually(t, "the dead letter is redriven", func() bool { return c.Ask("GROUP REDRIVE t g")[0] == "+OK count=1" })
+	await.Until(t, "the dead letter is redriven", func() bool { return c.Ask("GROUP REDRIVE t g")[0] == "+OK count=1" })
 	expectSame(t, consume(t, c, "t g", "", 1), []string{"poison"})
 }
 
@@ -141,9 +142,9 @@ func TestAStandaloneGroupKeepsItsPlaceInTheCluster(t *testing.T) {
 	expectSame(t, consume(t, conn, "t g", "", 3), numbers(3, 3))
 
 	conn.Play("> CLUSTER RETIRE a\n-ERR conflict ...RESPREAD...")
-	eventually(t, "the shard drains", func() bool { return len(two.Node.Cluster().Shards()) == 1 })
+	await.Until(t, "the shard drains", func() bool { return len(two.Node.Cluster().Shards()) == 1 })
 	conn.Play("> TOPIC RESPREAD t\n+OK")
-	eventually(t, "the consumed shard retires", func() bool { return conn.Ask("CLUSTER RETIRE a consumed=true")[0] == "+OK" })
+	await.Until(t, "the consumed shard retires", func() bool { return conn.Ask("CLUSTER RETIRE a consumed=true")[0] == "+OK" })
 }
 
 func TestFindThroughARelayLeavesNothingOut(t *testing.T) {

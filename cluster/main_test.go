@@ -14,6 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/imagomq/imago/clients/imagotest"
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/clients/imagotest/telnet"
 	"github.com/imagomq/imago/cluster/zktest"
 	"github.com/imagomq/imago/conf"
@@ -24,14 +25,8 @@ var zooKeeper *zktest.Server
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "8") // these tests mostly wait; the command line overrides it
-	var err error
-	if zooKeeper, err = zktest.Start(); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
 	before := goleak.IgnoreCurrent()
-	code := m.Run()
-	_ = zooKeeper.Close()
+	code := zktest.Run(m, &zooKeeper)
 	if err := goleak.Find(before); err != nil && code == 0 {
 		fmt.Fprintln(os.Stderr, err)
 		code = 1
@@ -65,16 +60,7 @@ func (c *testCluster) start(id int, shard string, options ...imagotest.Option) *
 
 func awaitReady(t *testing.T, b *imagotest.Broker) {
 	t.Helper()
-	eventually(t, "the broker is ready", func() bool { return b.Node.Cluster().Ready() == nil })
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("timed out waiting until %s", what)
-		}
-	}
+	await.Until(t, "the broker is ready", func() bool { return b.Node.Cluster().Ready() == nil })
 }
 
 func dial(t *testing.T, b *imagotest.Broker) *telnet.Conn {
@@ -131,7 +117,7 @@ func stored(t *testing.T, b *imagotest.Broker, topic string, partition int) (dat
 
 func awaitIdentical(t *testing.T, topic string, partition int, brokers ...*imagotest.Broker) {
 	t.Helper()
-	eventually(t, "the copies are identical", func() bool {
+	await.Until(t, "the copies are identical", func() bool {
 		first := stored(t, brokers[0], topic, partition)
 		return len(first) > 0 && !slices.ContainsFunc(brokers[1:], func(b *imagotest.Broker) bool { return !slices.Equal(first, stored(t, b, topic, partition)) })
 	})

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/imagomq/imago/clients/imagotest"
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/clients/imagotest/telnet"
 	"github.com/imagomq/imago/conf"
 )
@@ -161,7 +162,7 @@ func TestDeletionAndRetentionReachAReplicaThatWasAway(t *testing.T) {
 	two.Stop()
 	publish(t, conn, "expired", 10, 10)
 	conn.Play("> TOPIC DELETE recreated\n+OK\n> TOPIC UPDATE expired retention.age=1ms\n+OK")
-	eventually(t, "the messages expire", func() bool { return strings.HasPrefix(conn.Ask("GET expired 0 19")[0], "-ERR out_of_range") })
+	await.Until(t, "the messages expire", func() bool { return strings.HasPrefix(conn.Ask("GET expired 0 19")[0], "-ERR out_of_range") })
 	conn.Play("> TOPIC UPDATE expired retention.age=1d\n+OK\n> PUB expired :20\n+OK partition=0 offset=20")
 	publish(t, conn, "recreated", 0, 5)
 	two.Restart()

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/imagomq/imago/clients/imagotest"
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/cluster/node"
 	"github.com/imagomq/imago/conf"
 	"github.com/imagomq/imago/protocol"
@@ -28,7 +29,7 @@ func TestAStandaloneBrokerJoinsAndTheClusterGrows(t *testing.T) {
 	expectNumbers(t, conn, "t", 10)
 
 	two := c.start(2, "b")
-	eventually(t, "the topic has a partition on the new shard", func() bool {
+	await.Until(t, "the topic has a partition on the new shard", func() bool {
 		return slices.Equal(askRows[protocol.Route](t, conn, "TOPIC ROUTE t")[0].Shards, []string{"a", "b"})
 	})
 	for i := range 10 {
@@ -62,18 +63,18 @@ func TestRetiringAShard(t *testing.T) {
 	c := newCluster(t)
 	one, _ := c.start(1, "a"), c.start(2, "b")
 	conn := dial(t, one)
-	eventually(t, "both shards are known", func() bool { return len(one.Node.Cluster().Shards()) == 2 })
+	await.Until(t, "both shards are known", func() bool { return len(one.Node.Cluster().Shards()) == 2 })
 	conn.Play(`
 		> PUB t partition=1 :on b
 		+OK partition=1 offset=0 created=true
 		> CLUSTER RETIRE b
 		-ERR conflict ...TOPIC RESPREAD t...`)
-	eventually(t, "the shard drains", func() bool { return len(one.Node.Cluster().Shards()) == 1 })
+	await.Until(t, "the shard drains", func() bool { return len(one.Node.Cluster().Shards()) == 1 })
 	conn.Play("> TOPIC RESPREAD t\n+OK")
-	eventually(t, "the messages stand in the way", func() bool { return strings.Contains(conn.Ask("CLUSTER RETIRE b")[0], "it holds messages of t") })
+	await.Until(t, "the messages stand in the way", func() bool { return strings.Contains(conn.Ask("CLUSTER RETIRE b")[0], "it holds messages of t") })
 	conn.Play("> PUB t :a\n+OK partition=0 offset=0\n> PUB t :b\n+OK partition=0 offset=1\n> TOPIC UPDATE t retention.age=1ms\n+OK")
-	eventually(t, "the shard retires", func() bool { return conn.Ask("CLUSTER RETIRE b")[0] == "+OK" })
-	eventually(t, "its partition is gone", func() bool { return strings.HasPrefix(conn.Ask("GET t 1 0")[0], "-ERR no_partition") })
+	await.Until(t, "the shard retires", func() bool { return conn.Ask("CLUSTER RETIRE b")[0] == "+OK" })
+	await.Until(t, "its partition is gone", func() bool { return strings.HasPrefix(conn.Ask("GET t 1 0")[0], "-ERR no_partition") })
 	conn.Play("> CLUSTER RETIRE a\n-ERR conflict a is the only shard in service")
 }
 
@@ -82,10 +83,10 @@ func TestRemovingAReplica(t *testing.T) {
 	c := newCluster(t)
 	one, two := c.start(1, "a"), c.start(2, "a")
 	conn := dial(t, one)
-	eventually(t, "a running broker is refused", func() bool { return strings.Contains(conn.Ask("CLUSTER REMOVE 2")[0], "broker 2 is running") })
+	await.Until(t, "a running broker is refused", func() bool { return strings.Contains(conn.Ask("CLUSTER REMOVE 2")[0], "broker 2 is running") })
 	conn.Play("> CLUSTER REMOVE 9\n-ERR conflict broker 9 is on no shard's roster...")
 	two.Stop()
-	eventually(t, "the replica can be removed", func() bool { return conn.Ask("CLUSTER REMOVE 2")[0] == "+OK" })
+	await.Until(t, "the replica can be removed", func() bool { return conn.Ask("CLUSTER REMOVE 2")[0] == "+OK" })
 	report := askRows[protocol.ShardReport](t, conn, "CLUSTER STATUS")[0]
 	if len(report.Brokers) != 1 || !strings.Contains(fmt.Sprint(report.Warnings), "shard a has no replica") {
 		t.Errorf("got %+v", report)

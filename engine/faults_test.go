@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/imagomq/imago/clients/imagotest"
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/clients/imagotest/telnet"
 	"github.com/imagomq/imago/cluster/node"
 	"github.com/imagomq/imago/conf"
@@ -129,7 +130,7 @@ func TestAFailedSyncAcknowledgesNothingAndTheBrokerRecovers(t *testing.T) {
 		return nil
 	})
 	c.Play("> PUB t id=x :doubtful\n-ERR storage stored=maybe ...")
-	eventually(t, "the retry is stored once", func() bool { return strings.HasPrefix(c.Ask("PUB t id=x :doubtful")[0], "+OK partition=0 offset=1") })
+	await.Until(t, "the retry is stored once", func() bool { return strings.HasPrefix(c.Ask("PUB t id=x :doubtful")[0], "+OK partition=0 offset=1") })
 	c.Play("> PUB t :after\n+OK partition=0 offset=2")
 
 	survivor := fsys.PowerCut()
@@ -153,7 +154,7 @@ func TestAFullDiskRefusesPublishesUntilThereIsRoom(t *testing.T) {
 		+OK count=0 next=%d ...
 		> TOPIC UPDATE t retention.bytes=2MiB
 		+OK`, strings.ReplaceAll(request, "\r\n", "\n> "), stored))
-	eventually(t, "retention makes room", func() bool { return c.Ask(request)[0] == fmt.Sprintf("+OK partition=0 offset=%d", stored) })
+	await.Until(t, "retention makes room", func() bool { return c.Ask(request)[0] == fmt.Sprintf("+OK partition=0 offset=%d", stored) })
 }
 
 func TestASlowDiskIsSharedAndSlowsNoReader(t *testing.T) {
@@ -174,7 +175,7 @@ func TestASlowDiskIsSharedAndSlowsNoReader(t *testing.T) {
 		publishers[len(publishers)-1].Send("PUB t :waiting\n")
 	}
 	<-syncing
-	eventually(t, "all are appended", func() bool { return b.Node.Broker().Report().MessagesIn == 51 })
+	await.Until(t, "all are appended", func() bool { return b.Node.Broker().Report().MessagesIn == 51 })
 	c.Play("> GET t 0 0\nMSG ...\nfirst\n+OK count=1 next=1 end=1") // and nothing that is not yet synced
 	before := b.Node.Broker().Report().Syncs
 	close(release)

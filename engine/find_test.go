@@ -15,6 +15,7 @@ import (
 
 	"github.com/imagomq/imago/clients/imago"
 	"github.com/imagomq/imago/clients/imagotest"
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/clients/imagotest/telnet"
 	"github.com/imagomq/imago/cluster/node"
 	"github.com/imagomq/imago/conf"
@@ -336,10 +337,10 @@ func TestUpkeepIndexesAndDeletionUnmaps(t *testing.T) {
 	engine.UseSmallIndexes(t, 40, 10)
 	r := newFindRig(t, 1)
 	r.fill(12, "k")
-	eventually(t, "upkeep has indexed", func() bool { return len(r.indexFiles()) >= 2 })
+	await.Until(t, "upkeep has indexed", func() bool { return len(r.indexFiles()) >= 2 })
 	r.expectFound("k", 12)
 	r.check(r.client.DeleteTopic(t.Context(), "t"))
-	eventually(t, "nothing is mapped", func() bool { return r.disk.Counts().Mappings == 0 })
+	await.Until(t, "nothing is mapped", func() bool { return r.disk.Counts().Mappings == 0 })
 }
 
 func TestFindOfAKeyInManyBatches(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/imagomq/imago/clients/imagotest"
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/clients/imagotest/telnet"
 	"github.com/imagomq/imago/cluster/node"
 	"github.com/imagomq/imago/conf"
@@ -334,7 +335,7 @@ func TestAThousandGroupsCostLittle(t *testing.T) {
 	each("PULL t g%d lease=1h", "+OK", func() {})
 	each("@%[1]d PULL t g%[1]d wait=1m", "count=1", func() { fill(t, c, "t partition=2", 1) })
 	each("ACK t g%d 2 0", "+OK", func() {})
-	eventually(t, "idle groups to hold no goroutine", func() bool { return runtime.NumGoroutine() < goroutines+50 })
+	await.Until(t, "idle groups to hold no goroutine", func() bool { return runtime.NumGoroutine() < goroutines+50 })
 	if after, _ := usage(); after-heap > groups*16<<10 {
 		t.Fatalf("each group takes %d bytes", (after-heap)/groups)
 	}

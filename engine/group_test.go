@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/crypto/bcrypt"
-
 	"github.com/imagomq/imago/clients/imagotest"
+	"github.com/imagomq/imago/clients/imagotest/await"
+	"github.com/imagomq/imago/clients/imagotest/credentials"
 	"github.com/imagomq/imago/clients/imagotest/telnet"
 	"github.com/imagomq/imago/conf"
 	"github.com/imagomq/imago/protocol"
@@ -393,15 +393,14 @@ func TestEndOfTermDropsEveryMember(t *testing.T) {
 }
 
 func TestSubscriberLosesItsRights(t *testing.T) {
-	hash, err := bcrypt.GenerateFromPassword([]byte("secret"), bcrypt.MinCost)
-	sure(t, err)
+	hash := credentials.Hash("secret")
 	users := func(consume ...string) []conf.User {
-		return []conf.User{{Name: "app", PasswordHash: string(hash), Publish: []string{"t"}, Consume: consume}}
+		return []conf.User{{Name: "app", PasswordHash: hash, Publish: []string{"t"}, Consume: consume}}
 	}
 	b, c := connect(t, imagotest.WithConfig(func(c *conf.Config) { c.Users = users("t") }))
 	c.Play("> AUTH app secret\n+OK\n> SUB t g\n+OK ...\n> GROUP DELETE t g\n-ERR denied ...")
 	b.Config.Users = users()
-	_, err = b.Node.Reload(t.Context())
+	_, err := b.Node.Reload(t.Context())
 	sure(t, err)
 	telnet.Dial(t, b.Addr).Play("> AUTH app secret\n+OK\n> PUB t :private\n+OK ...")
 	c.Expect("-ERR denied ...")
@@ -422,7 +421,7 @@ func TestAStopWaitsForWhatMembersHold(t *testing.T) {
 	c.Play("> PUB t :held\n+OK ...\n> PULL t g from=first\nMSG ...\nheld\n+OK count=1 ...")
 	stopped := make(chan error)
 	go func() { stopped <- b.Node.Shutdown(t.Context()) }()
-	eventually(t, "deliveries stop", func() bool { return strings.Contains(c.Ask("PULL t g")[0], "reason=paused") })
+	await.Until(t, "deliveries stop", func() bool { return strings.Contains(c.Ask("PULL t g")[0], "reason=paused") })
 	c.Play("> ACK t g 0 0\n+OK")
 	if err := <-stopped; err != nil {
 		t.Fatal(err)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/imagomq/imago/clients/imago"
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/clients/imagotest/process"
 	"github.com/imagomq/imago/engine/disk"
 	"github.com/imagomq/imago/engine/log"
@@ -69,7 +70,7 @@ func TestSoakKillsUnderLoad(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 0))
 	for kill := range kills {
 		goal := acknowledged.Load() + 1 + random.Uint64N(500)
-		eventually(t, "publishing has resumed", func() bool { return acknowledged.Load() >= goal })
+		await.Until(t, "publishing has resumed", func() bool { return acknowledged.Load() >= goal })
 		if broker.Kill(); kill%10 == 0 {
 			if report, err := log.Check(disk.ReadOnlyOS(broker.Data), nil); err != nil || report.Damaged() {
 				t.Errorf("after kill %d: %v %v", kill, report.Findings, err)

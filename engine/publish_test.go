@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/imagomq/imago/clients/imagotest"
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/clients/imagotest/telnet"
 	"github.com/imagomq/imago/conf"
 	"github.com/imagomq/imago/protocol"
@@ -176,7 +177,7 @@ func TestRepeatedIDsAcrossRestartAndRetention(t *testing.T) {
 		+OK partition=0 offset=0 duplicate=true
 		> TOPIC UPDATE t retention.age=1ms
 		+OK`)
-	eventually(t, "the messages expire", func() bool { return strings.HasPrefix(c.Ask("GET t 0 1")[0], "-ERR out_of_range first=2 next=2 ") })
+	await.Until(t, "the messages expire", func() bool { return strings.HasPrefix(c.Ask("GET t 0 1")[0], "-ERR out_of_range first=2 next=2 ") })
 	b.Restart()
 	telnet.Dial(t, b.Addr).Play(`
 		> PUB t id=b :again

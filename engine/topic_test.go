@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/imagomq/imago/clients/imagotest"
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/clients/imagotest/telnet"
 	"github.com/imagomq/imago/cluster/node"
 	"github.com/imagomq/imago/conf"
@@ -99,7 +100,7 @@ func TestReadingFromATime(t *testing.T) {
 		return strings.TrimPrefix(strings.Fields(c.Ask("GET t 0 " + offset + " max=1")[0])[4], "time=")
 	}
 	var offset string
-	eventually(t, "the clock moves on", func() bool {
+	await.Until(t, "the clock moves on", func() bool {
 		offset = strings.TrimPrefix(strings.Fields(c.Ask("PUB t :new")[0])[2], "offset=")
 		return timeOf(offset) != timeOf("0")
 	})

@@ -9,24 +9,13 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/spf13/cobra"
 
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/clients/imagotest/process"
 )
-
-const patience = time.Minute
-
-func eventually(condition func() bool) bool {
-	for deadline := time.Now().Add(patience); !condition(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			return false
-		}
-	}
-	return true
-}
 
 // TestScripts gives each script a real broker, configured by the script's broker.yaml if it has one.
 func TestScripts(t *testing.T) {
@@ -47,7 +36,7 @@ func TestScripts(t *testing.T) {
 				},
 				Cmds: map[string]func(*testscript.TestScript, bool, []string){
 					"exits": exits,
-					"await": await,
+					"await": awaitCommand,
 					"broker": func(_ *testscript.TestScript, _ bool, args []string) {
 						map[string]func(){
 							"stop": broker.Stop, "restart": broker.Restart, "hangup": func() { broker.Signal(syscall.SIGHUP) },
@@ -67,9 +56,9 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 	}
 }
 
-// await COMMAND... runs a command until it succeeds.
-func await(ts *testscript.TestScript, _ bool, args []string) {
-	if !eventually(func() bool { return ts.Exec(args[0], args[1:]...) == nil }) {
+// awaitCommand is "await COMMAND...", which runs a command until it succeeds.
+func awaitCommand(ts *testscript.TestScript, _ bool, args []string) {
+	if !await.Holds(func() bool { return ts.Exec(args[0], args[1:]...) == nil }) {
 		ts.Fatalf("it never succeeded")
 	}
 }

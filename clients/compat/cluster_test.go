@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/imagomq/imago/clients/imagotest"
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/cluster/zktest"
 	"github.com/imagomq/imago/conf"
 )
@@ -17,7 +18,7 @@ import (
 func awaitRoute(from, to *run) {
 	inbox := nats.NewInbox()
 	to.serveEcho(inbox)
-	eventually(from.T, "the brokers are linked", func() bool { return errorOf(from.nc.Request(inbox, nil, time.Second)) == nil })
+	await.Until(from.T, "the brokers are linked", func() bool { return errorOf(from.nc.Request(inbox, nil, time.Second)) == nil })
 }
 
 // TestCluster has a shard a, which holds every partition 0, with a master and a replica, and a shard b.
@@ -32,7 +33,7 @@ func TestCluster(t *testing.T) {
 		b := imagotest.Start(t, imagotest.WithConfig(func(c *conf.Config) {
 			c.Cluster = &conf.Cluster{ZooKeeper: []string{zooKeeper.Addr()}, Root: root, BrokerID: i + 1, Shard: shard, SessionTimeout: 10 * time.Second}
 		}))
-		eventually(t, "the broker is ready", func() bool { return b.Node.Cluster().Ready() == nil })
+		await.Until(t, "the broker is ready", func() bool { return b.Node.Cluster().Ready() == nil })
 		brokers = append(brokers, b)
 	}
 	for _, scenario := range []struct {
@@ -81,7 +82,7 @@ func playCoreAcrossBrokers(a, b, c *run) {
 	c.note(string(must(c.nc.Request("service", []byte("hi"), patience)).Data))
 	c.expect("hi")
 	a.nc.Close()
-	eventually(c.T, "the service is known to be gone", func() bool {
+	await.Until(c.T, "the service is known to be gone", func() bool {
 		return errorOf(c.nc.Request("service", nil, 100*time.Millisecond)) == nats.ErrNoResponders //nolint:errorlint // it is never wrapped
 	})
 }

@@ -7,6 +7,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/imagomq/imago/clients/imagotest/await"
 )
 
 func TestConsumerLifecycle(t *testing.T) {
@@ -30,12 +32,12 @@ func TestConsumerLifecycle(t *testing.T) {
 		c := must(s.Consumer(r.ctx, "c"))
 		r.fetch(c, 1)
 		waiting := must(c.Fetch(1, jetstream.FetchMaxWait(patience)))
-		eventually(r.T, "the pull waits", func() bool { return must(c.Info(r.ctx)).NumWaiting == 1 })
+		await.Until(r.T, "the pull waits", func() bool { return must(c.Info(r.ctx)).NumWaiting == 1 })
 		r.note(s.DeleteConsumer(r.ctx, "c"), s.DeleteConsumer(r.ctx, "c"))
 		r.take(waiting, nil)
 
 		must(s.CreateConsumer(r.ctx, jetstream.ConsumerConfig{InactiveThreshold: 500 * time.Millisecond}))
-		eventually(r.T, "the idle consumer is deleted", func() bool { return must(s.Info(r.ctx)).State.Consumers == 0 })
+		await.Until(r.T, "the idle consumer is deleted", func() bool { return must(s.Info(r.ctx)).State.Consumers == 0 })
 	})
 }
 
@@ -65,7 +67,7 @@ func TestAckWaitAndMaxDeliver(t *testing.T) {
 		c := must(r.stream("s.a").CreateConsumer(r.ctx, jetstream.ConsumerConfig{Durable: "c", AckWait: 50 * time.Millisecond, MaxDeliver: 3}))
 		r.fetch(c, 3)
 		r.take(c.Fetch(1, jetstream.FetchMaxWait(300*time.Millisecond)))
-		eventually(r.T, "the message is given up", func() bool { return must(c.Info(r.ctx)).NumAckPending == 0 })
+		await.Until(r.T, "the message is given up", func() bool { return must(c.Info(r.ctx)).NumAckPending == 0 })
 	})
 }
 

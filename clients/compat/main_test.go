@@ -18,6 +18,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/imagomq/imago/clients/imagotest"
+	"github.com/imagomq/imago/clients/imagotest/await"
 )
 
 // patience is far beyond any honest wait.
@@ -59,22 +60,13 @@ func catch(t *testing.T) {
 	}
 }
 
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("timed out waiting until %s", what)
-		}
-	}
-}
-
 func startNATS(t *testing.T) (addr string) {
 	dir := t.TempDir()
 	server := exec.CommandContext(t.Context(), "nats-server", "-js", "-sd", dir, "-a", "127.0.0.1", "-p", "-1", "--ports_file_dir", dir)
 	check(server.Start())
 	t.Cleanup(func() { _ = server.Wait() })
 	var ports struct{ NATS []string }
-	eventually(t, "nats-server listens", func() bool {
+	await.Until(t, "nats-server listens", func() bool {
 		text, _ := os.ReadFile(filepath.Join(dir, fmt.Sprintf("nats-server_%d.ports", server.Process.Pid)))
 		return json.Unmarshal(text, &ports) == nil
 	})

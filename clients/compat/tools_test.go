@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/imagomq/imago/clients/imagotest/await"
 )
 
 func (r *run) command(args ...string) *exec.Cmd {
@@ -38,7 +40,7 @@ func TestNATSCommand(t *testing.T) {
 		check(sub.Start())
 		ended := make(chan error, 1)
 		go func() { ended <- sub.Wait() }()
-		eventually(r.T, "nats sub has a message", func() bool { return r.nc.Publish("news.today", []byte("hello")) == nil && len(ended) > 0 })
+		await.Until(r.T, "nats sub has a message", func() bool { return r.nc.Publish("news.today", []byte("hello")) == nil && len(ended) > 0 })
 		r.note(<-ended, heard.String())
 
 		r.serveEcho("echo")

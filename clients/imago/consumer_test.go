@@ -17,6 +17,7 @@ import (
 	"github.com/imagomq/imago/clients/imago"
 	"github.com/imagomq/imago/clients/imago/idcache"
 	"github.com/imagomq/imago/clients/imagotest"
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/conf"
 	"github.com/imagomq/imago/protocol"
 )
@@ -48,18 +49,9 @@ func start(t *testing.T, consumer *imago.Consumer, handle func(context.Context, 
 	return stop
 }
 
-func await(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("still waiting for %s", what)
-		}
-	}
-}
-
 func awaitGroup(t *testing.T, client *imago.Client, holds func(protocol.GroupReport) bool) {
 	t.Helper()
-	await(t, "the group's state", func() bool {
+	await.Until(t, "the group's state", func() bool {
 		report, err := client.Group(t.Context(), "t", "g")
 		return err == nil && holds(report)
 	})
@@ -137,7 +129,7 @@ func churn(t *testing.T, mode imago.Mode, rounds int) {
 		for _, n := range []int{2, 4, 1} {
 			resize(n)
 			before := handled.Load()
-			await(t, "progress", func() bool { return handled.Load() > before+10 })
+			await.Until(t, "progress", func() bool { return handled.Load() > before+10 })
 		}
 	}
 	endLoad()
@@ -222,7 +214,7 @@ func TestOneFailingMessageHoldsUpNoOtherPartition(t *testing.T) {
 	for range 10 {
 		publish(t, p, imago.Message{Tag: []byte("1")})
 	}
-	await(t, "the other partition", func() bool { return others.Load() == 10 })
+	await.Until(t, "the other partition", func() bool { return others.Load() == 10 })
 }
 
 func TestManualAnswers(t *testing.T) {

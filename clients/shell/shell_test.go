@@ -14,9 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/crypto/bcrypt"
-
 	"github.com/imagomq/imago/clients/imago"
+	"github.com/imagomq/imago/clients/imagotest/credentials"
 	"github.com/imagomq/imago/clients/imagotest/process"
 )
 
@@ -181,7 +180,7 @@ func TestMorePartitionsThanLongPolls(t *testing.T) {
 
 func TestLogin(t *testing.T) {
 	const password = `a "b" \ $c=`
-	hash, _ := bcrypt.GenerateFromPassword([]byte(password), bcrypt.MinCost)
+	hash := credentials.Hash(password)
 	f := start(t, fmt.Sprintf("users: [{name: u, password_hash: %q, publish: t, consume: t}]", hash))
 	f.says("denied", 5, "", "imago-pub", "t", "x")
 	f.env = append(f.env, "IMAGO_USER=u", "IMAGO_PASSWORD="+password)

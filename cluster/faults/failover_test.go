@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/imagomq/imago/clients/imago"
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/cluster/zktest"
 )
 
@@ -234,7 +235,7 @@ func TestAShardThatCannotCommitSaysWhatMayBeStored(t *testing.T) {
 	newTraffic(c, 1)
 	master := c.awaitCalm("a")
 	conn := master.telnet()
-	eventually(t, "the shard commits", func() bool { return strings.HasPrefix(conn.Ask("PUB t :stored")[0], "+OK") })
+	await.Until(t, "the shard commits", func() bool { return strings.HasPrefix(conn.Ask("PUB t :stored")[0], "+OK") })
 	replica := others(c.brokers, master)[0]
 	replica.pause()
 

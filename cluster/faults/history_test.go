@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/imagomq/imago/clients/imago"
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/protocol"
 )
 
@@ -92,7 +93,7 @@ func (h *history) awaitProgress(partitions ...int) {
 	h.mu.Lock()
 	before := maps.Clone(h.ackCounts)
 	h.mu.Unlock()
-	eventually(h.cluster.t, fmt.Sprint("publishes are acknowledged on partitions ", partitions), func() bool {
+	await.Until(h.cluster.t, fmt.Sprint("publishes are acknowledged on partitions ", partitions), func() bool {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		return !slices.ContainsFunc(partitions, func(p int) bool { return h.ackCounts[p] < before[p]+5 })
@@ -108,7 +109,7 @@ type storedMessage struct {
 func (c *cluster) readAll(client *imago.Client) (all []storedMessage) {
 	c.t.Helper()
 	var routes []protocol.Route
-	eventually(c.t, "the route is known", func() bool {
+	await.Until(c.t, "the route is known", func() bool {
 		routes, _ = imago.Rows[protocol.Route](c.t.Context(), client, imago.Request{Verb: protocol.TopicRoute, Args: []string{topic}})
 		return len(routes) == 1
 	})
@@ -167,7 +168,7 @@ func (h *history) awaitDelivered(stored []storedMessage) {
 	h.cluster.t.Helper()
 	for _, group := range slices.Sorted(maps.Keys(h.delivered)) {
 		rest := slices.Clone(stored)
-		eventually(h.cluster.t, "the group "+group+" has had every message", func() bool {
+		await.Until(h.cluster.t, "the group "+group+" has had every message", func() bool {
 			h.mu.Lock()
 			defer h.mu.Unlock()
 			rest = slices.DeleteFunc(rest, func(m storedMessage) bool { return h.delivered[group][m.payload] > 0 })
@@ -215,7 +216,7 @@ func (c *cluster) awaitIdentical(brokers []*broker, messagesExpire bool) {
 			c.t.Log(difference)
 		}
 	}()
-	eventually(c.t, "the copies are identical", func() bool {
+	await.Until(c.t, "the copies are identical", func() bool {
 		first := brokers[0].logs()
 		for _, b := range brokers[1:] {
 			other := b.logs()

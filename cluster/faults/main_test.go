@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/imagomq/imago/clients/imago"
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/clients/imagotest/process"
 	"github.com/imagomq/imago/clients/imagotest/telnet"
 	"github.com/imagomq/imago/cluster/zktest"
@@ -30,29 +31,13 @@ var sharedZooKeeper *zktest.Server
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "8") // these tests mostly wait; the command line overrides it
-	var err error
-	if sharedZooKeeper, err = zktest.Start(); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-	code := m.Run()
-	_ = sharedZooKeeper.Close()
-	os.Exit(code)
+	os.Exit(zktest.Run(m, &sharedZooKeeper))
 }
 
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
-	}
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("timed out waiting until %s", what)
-		}
 	}
 }
 
@@ -153,7 +138,7 @@ func (c *cluster) connect(ctx context.Context, seeds ...*broker) (*imago.Client,
 
 func (c *cluster) client(seeds ...*broker) (client *imago.Client) {
 	c.t.Helper()
-	eventually(c.t, "a client connects", func() bool {
+	await.Until(c.t, "a client connects", func() bool {
 		client, _ = c.connect(c.t.Context(), seeds...)
 		return client != nil
 	})
@@ -166,7 +151,7 @@ func (b *broker) telnet() *telnet.Conn { return telnet.Dial(b.cluster.t, b.Addr)
 // pause returns once every thread of the process has stopped.
 func (b *broker) pause() {
 	b.Signal(syscall.SIGSTOP)
-	eventually(b.cluster.t, "the process stops", func() bool {
+	await.Until(b.cluster.t, "the process stops", func() bool {
 		pid, _ := syscall.Wait4(b.PID(), nil, syscall.WUNTRACED|syscall.WNOHANG, nil)
 		return pid == b.PID()
 	})
@@ -214,7 +199,7 @@ func (b *broker) master(shard string) *broker {
 func (c *cluster) awaitCalm(shard string) (master *broker) {
 	c.t.Helper()
 	brokers := c.in(shard)
-	eventually(c.t, "shard "+shard+" is whole", func() bool {
+	await.Until(c.t, "shard "+shard+" is whole", func() bool {
 		for _, b := range brokers {
 			report, whole := b.view(shard), 0
 			for _, member := range report.Brokers {
@@ -235,7 +220,7 @@ func (c *cluster) awaitCalm(shard string) (master *broker) {
 // awaitGone waits until a broker's registration has expired.
 func (b *broker) awaitGone(other *broker) {
 	b.cluster.t.Helper()
-	eventually(b.cluster.t, "the registration expires", func() bool {
+	await.Until(b.cluster.t, "the registration expires", func() bool {
 		member := b.sees(other)
 		return member.ID == other.id && member.Address == ""
 	})
@@ -244,7 +229,7 @@ func (b *broker) awaitGone(other *broker) {
 // awaitSuccessor waits until this broker sees another master than old.
 func (b *broker) awaitSuccessor(old *broker) (master *broker) {
 	b.cluster.t.Helper()
-	eventually(b.cluster.t, "another master is elected", func() bool {
+	await.Until(b.cluster.t, "another master is elected", func() bool {
 		master = b.master(old.shard)
 		return master != nil && master != old
 	})
@@ -266,7 +251,7 @@ func (b *broker) awaitOutput(want string, args ...string) {
 			b.cluster.t.Logf("it printed: %s", last)
 		}
 	}()
-	eventually(b.cluster.t, fmt.Sprintf("imago %s prints %q", strings.Join(args, " "), want), func() bool {
+	await.Until(b.cluster.t, fmt.Sprintf("imago %s prints %q", strings.Join(args, " "), want), func() bool {
 		last, _ = b.run(args...)
 		return strings.Contains(last, want)
 	})

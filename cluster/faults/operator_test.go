@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/imagomq/imago/clients/imago"
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/protocol"
 )
 
@@ -47,7 +48,7 @@ func TestTheClusterCommands(t *testing.T) {
 	one.awaitOutput("TOPIC RESPREAD t", "cluster", "retire", "b")
 	one.awaitOutput("shard b is in service", "cluster", "retire", "b", "--cancel")
 	one.awaitOutput("TOPIC RESPREAD t", "cluster", "retire", "b")
-	eventually(t, "the shard drains", func() bool { return one.view("b").State == protocol.ShardDraining })
+	await.Until(t, "the shard drains", func() bool { return one.view("b").State == protocol.ShardDraining })
 	one.telnet().Play("> TOPIC RESPREAD t\n+OK")
 	one.awaitOutput("retired shard b", "cluster", "retire", "b")
 	four.Stop()
@@ -104,7 +105,7 @@ func TestAReloadSetsTopicsForAllBrokersAndAStartDoesNot(t *testing.T) {
 	c.settings = "topics: [{name: t, max_attempts: 5}]"
 	two.rewriteConfig()
 	two.expectOutput("topics: t", "reload")
-	eventually(t, "the other broker has the setting", func() bool { return attemptsOn(one) == 5 })
+	await.Until(t, "the other broker has the setting", func() bool { return attemptsOn(one) == 5 })
 
 	one.Stop()
 	one.Restart()
@@ -147,7 +148,7 @@ func TestFoldersFoundTheClusterAnewWhenZooKeepersDataIsLost(t *testing.T) {
 
 	for _, b := range []*broker{one, three} {
 		b.Restart()
-		eventually(t, "the folder is adopted", func() bool { return strings.Contains(b.Log(), "restored the folder's topics and groups") })
+		await.Until(t, "the folder is adopted", func() bool { return strings.Contains(b.Log(), "restored the folder's topics and groups") })
 	}
 	two.Restart()
 	if c.awaitCalm("a"); one.view("a").Epoch <= epoch {

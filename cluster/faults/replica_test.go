@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/imagomq/imago/clients/imago"
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/protocol"
 )
 
@@ -42,7 +43,7 @@ func expectFilling(t *testing.T, record *imago.Record, err error, offset int) {
 func (b *broker) awaitCommitted(offset int) {
 	c := b.cluster
 	client := c.client(b)
-	eventually(c.t, "the replica has heard of the commit", func() bool {
+	await.Until(c.t, "the replica has heard of the commit", func() bool {
 		reply, err := client.Do(c.t.Context(), imago.Request{
 			Verb: protocol.Get, Args: []string{topic, "0", strconv.Itoa(offset)}, Options: map[string]string{"format": "batch"}, Broker: b.Addr,
 		})
@@ -78,9 +79,9 @@ func TestRetentionOvertakesAReplicaInMidStream(t *testing.T) {
 	// A replica that is sent nothing drops its stream, so this one is only slowed.
 	one.fromPeers.Throttle()
 	two := c.launch("a")
-	eventually(t, "the replica has begun", func() bool { return len(two.logs()) > 0 })
+	await.Until(t, "the replica has begun", func() bool { return len(two.logs()) > 0 })
 	conn.Play("> TOPIC UPDATE t retention.bytes=2MiB\n+OK")
-	eventually(t, "the messages expire", func() bool { return strings.HasPrefix(conn.Ask("GET t 0 50000 max=1")[0], "-ERR out_of_range") })
+	await.Until(t, "the messages expire", func() bool { return strings.HasPrefix(conn.Ask("GET t 0 50000 max=1")[0], "-ERR out_of_range") })
 	one.fromPeers.Heal()
 	c.awaitCalm("a")
 	fill(c, topic, count, 10)

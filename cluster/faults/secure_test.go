@@ -1,49 +1,21 @@
 package faults
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
-	"math/big"
-	"net"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
-	"time"
-
-	"golang.org/x/crypto/bcrypt"
 
 	"github.com/imagomq/imago/clients/imago"
+	"github.com/imagomq/imago/clients/imagotest/await"
+	"github.com/imagomq/imago/clients/imagotest/credentials"
 	"github.com/imagomq/imago/protocol"
 )
 
-// selfSigned writes one file with a key and its certificate for the loopback address.
-func selfSigned(t *testing.T) (path string, trust *tls.Config) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
-	template := &x509.Certificate{SerialNumber: big.NewInt(1), NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
-	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	must(t, err)
-	private, err := x509.MarshalPKCS8PrivateKey(key)
-	must(t, err)
-	both := append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})...)
-	path, trust = filepath.Join(t.TempDir(), "broker.pem"), &tls.Config{RootCAs: x509.NewCertPool()}
-	trust.RootCAs.AppendCertsFromPEM(both)
-	must(t, os.WriteFile(path, both, 0o600))
-	return path, trust
-}
-
 func TestRightsHoldOnForwardedRequestsAndAWrongSecretIsRefused(t *testing.T) {
 	c := newCluster(t, never)
-	path, trust := selfSigned(t)
-	hash, err := bcrypt.GenerateFromPassword([]byte("word"), bcrypt.MinCost)
-	must(t, err)
+	certificate := credentials.NewCertificate()
+	path, trust, hash := certificate.File(t), certificate.Client(), credentials.Hash("word")
 	sections := fmt.Sprintf(`
 tls: {cert: %[1]s, key: %[1]s, ca: %[1]s}
 users:
@@ -55,7 +27,7 @@ users:
 	one, replica := c.add("a"), c.add("a")
 	newTraffic(c, 1)
 	fill(c, "private", 0, 1)
-	_, err = c.client(one).NewConsumer(t.Context(), "private", "hidden", imago.ConsumerConfig{})
+	_, err := c.client(one).NewConsumer(t.Context(), "private", "hidden", imago.ConsumerConfig{})
 	must(t, err)
 
 	as := func(user string) func(request string, want error) *imago.Reply {
@@ -91,7 +63,7 @@ users:
 	// It is given a short session so that its start does not wait long to be in sync.
 	c.settings, c.session = "  secret: the-secret-of-another-cluster"+sections, quick
 	stranger := c.launch("a")
-	eventually(t, "it is told why", func() bool { return strings.Contains(stranger.Log(), "cluster.secret differs") })
+	await.Until(t, "it is told why", func() bool { return strings.Contains(stranger.Log(), "cluster.secret differs") })
 	if one.sees(stranger).InSync || len(stranger.logs()) > 0 {
 		t.Error("the broker with a wrong secret was sent messages")
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/imagomq/imago/clients/imago"
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/protocol"
 )
 
@@ -34,13 +35,13 @@ func newTraffic(c *cluster, partitions int) *traffic {
 	c.t.Cleanup(tr.publishers.Wait)
 	last := c.brokers[len(c.brokers)-1] // which knows every shard
 	client := c.client(last)
-	eventually(c.t, "the topic is created", func() bool {
+	await.Until(c.t, "the topic is created", func() bool {
 		_, err := client.CreateTopic(c.t.Context(), topic, imago.PartitionsPerShard(partitions))
 		return err == nil
 	})
 	for _, b := range c.brokers {
 		client := c.client(b)
-		eventually(c.t, "the topic is known", func() bool {
+		await.Until(c.t, "the topic is known", func() bool {
 			_, err := client.Do(c.t.Context(), imago.Request{Verb: protocol.TopicRoute, Args: []string{topic}})
 			return err == nil
 		})

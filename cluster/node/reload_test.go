@@ -1,24 +1,16 @@
 package node_test
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
-	"math/big"
-	"net"
 	"os"
 	"path/filepath"
 	"syscall"
 	"testing"
 	"time"
 
-	"golang.org/x/crypto/bcrypt"
-
 	"github.com/imagomq/imago/clients/imago"
 	"github.com/imagomq/imago/clients/imagotest"
+	"github.com/imagomq/imago/clients/imagotest/credentials"
 	"github.com/imagomq/imago/clients/imagotest/telnet"
 	"github.com/imagomq/imago/cluster/node"
 	"github.com/imagomq/imago/conf"
@@ -30,11 +22,6 @@ func listed(name string, partitions int) conf.Topic {
 	settings := protocol.DefaultTopicSettings()
 	settings.Partitions = partitions
 	return conf.Topic{Name: name, Settings: settings}
-}
-
-func hashOf(password string) string {
-	hash, _ := bcrypt.GenerateFromPassword([]byte(password), bcrypt.MinCost)
-	return string(hash)
 }
 
 func TestReloadChangesTopicsAndLimitsOnALiveConnection(t *testing.T) {
@@ -74,7 +61,7 @@ func TestReloadChangesTopicsAndLimitsOnALiveConnection(t *testing.T) {
 }
 
 func TestReloadChangesRightsOnALiveConnection(t *testing.T) {
-	admin, app := conf.User{Name: "root", PasswordHash: hashOf("r"), Admin: []string{"*"}}, conf.User{Name: "app", PasswordHash: hashOf("a=b c")}
+	admin, app := conf.User{Name: "root", PasswordHash: credentials.Hash("r"), Admin: []string{"*"}}, conf.User{Name: "app", PasswordHash: credentials.Hash("a=b c")}
 	app.Publish = []string{"orders.*"}
 	b := imagotest.Start(t)
 	c, operator := telnet.Dial(t, b.Addr), telnet.Dial(t, b.Addr)
@@ -110,7 +97,7 @@ func TestReloadChangesRightsOnALiveConnection(t *testing.T) {
 
 func TestAConnectionThatNeverLogsInIsClosed(t *testing.T) {
 	b := imagotest.Start(t, imagotest.WithConfig(func(c *conf.Config) {
-		c.Users, c.Limits.RequestTimeout = []conf.User{{Name: "app", PasswordHash: hashOf("a")}}, time.Second
+		c.Users, c.Limits.RequestTimeout = []conf.User{{Name: "app", PasswordHash: credentials.Hash("a")}}, time.Second
 	}))
 	c := telnet.Dial(t, b.Addr)
 	c.Expect("-ERR denied no login came in time...")
@@ -120,22 +107,13 @@ func TestAConnectionThatNeverLogsInIsClosed(t *testing.T) {
 // issue writes a self-signed certificate for the loopback address, and returns a configuration that trusts it.
 func issue(t *testing.T, files conf.TLS) *tls.Config {
 	t.Helper()
-	key, _ := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	template := &x509.Certificate{SerialNumber: big.NewInt(1), NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	if err != nil {
-		t.Fatal(err)
-	}
-	keyDER, _ := x509.MarshalPKCS8PrivateKey(key)
-	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
-	for path, data := range map[string][]byte{files.Cert: certificate, files.Key: pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})} {
+	certificate := credentials.NewCertificate()
+	for path, data := range map[string][]byte{files.Cert: certificate.Cert, files.Key: certificate.Key} {
 		if err := os.WriteFile(path, data, 0o600); err != nil {
 			t.Fatal(err)
 		}
 	}
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(certificate)
-	return &tls.Config{RootCAs: roots}
+	return certificate.Client()
 }
 
 func TestReloadReplacesTheCertificate(t *testing.T) {
@@ -169,7 +147,7 @@ func TestAReloadThatTheDiskRefusesChangesNothing(t *testing.T) {
 	b := imagotest.Start(t, func(_ *conf.Config, options *node.Options) { options.FS = fsys })
 	c := telnet.Dial(t, b.Addr)
 	b.Edit(func(c *conf.Config) {
-		c.Topics, c.Users = []conf.Topic{listed("new", 1)}, []conf.User{{Name: "root", PasswordHash: hashOf("r"), Admin: []string{"*"}}}
+		c.Topics, c.Users = []conf.Topic{listed("new", 1)}, []conf.User{{Name: "root", PasswordHash: credentials.Hash("r"), Admin: []string{"*"}}}
 		c.Sync = conf.Sync{Mode: conf.SyncBatch, Messages: 1, Bytes: 1 << 20, Interval: time.Second}
 	})
 	fsys.SetHook(func(op disktest.Op) error {

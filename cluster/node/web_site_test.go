@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/imagomq/imago/clients/imagotest"
+	"github.com/imagomq/imago/clients/imagotest/credentials"
 	"github.com/imagomq/imago/clients/imagotest/telnet"
 	"github.com/imagomq/imago/cluster/node"
 	"github.com/imagomq/imago/cluster/zktest"
@@ -34,7 +35,7 @@ func onDisk(fsys *disktest.FS) imagotest.Option {
 const sitePassword = "s3cret-pässword"
 
 func withSiteUsers(c *conf.Config, _ *node.Options) {
-	hash := hashOf(sitePassword)
+	hash := credentials.Hash(sitePassword)
 	orders, others := []string{"orders"}, []string{"other*"}
 	c.Users = []conf.User{
 		{Name: "stranger", Admin: others}, {Name: "publisher", Publish: orders}, {Name: "consumer", Consume: orders},

@@ -23,12 +23,8 @@ import (
 var server *zktest.Server
 
 func TestMain(m *testing.M) {
-	var err error
-	if server, err = zktest.Start(); err != nil {
-		log.Fatal(err)
-	}
-	code := m.Run()
-	if err := errors.Join(server.Close(), goleak.Find()); err != nil || code != 0 {
+	code := zktest.Run(m, &server)
+	if err := goleak.Find(); err != nil || code != 0 {
 		log.Fatal("exit code ", code, ": ", err)
 	}
 }

@@ -1,8 +1,8 @@
 // Package zktest runs a real ZooKeeper for tests, and a proxy that breaks links. It uses loopback
 // only, and imports nothing of imago.
 //
-// A package starts one [Server] in TestMain and gives each test its own [Server.Root]. A test that
-// stops the server must not run in parallel with others that use it.
+// A package shares one [Server], by [Run] in its TestMain, and gives each test its own [Server.Root]. A
+// test that stops the server must not run in parallel with others that use it.
 package zktest
 
 import (

@@ -5,8 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"golang.org/x/crypto/bcrypt"
-
+	"github.com/imagomq/imago/clients/imagotest/credentials"
 	"github.com/imagomq/imago/protocol"
 )
 
@@ -27,8 +26,8 @@ func TestPatterns(t *testing.T) {
 
 func TestLogin(t *testing.T) {
 	password := strings.Repeat("p", 72)
-	hash, _ := bcrypt.GenerateFromPassword([]byte(password), bcrypt.MinCost)
-	users := Users{{Name: "app", PasswordHash: string(hash)}}
+	hash := credentials.Hash(password)
+	users := Users{{Name: "app", PasswordHash: hash}}
 	for range 2 { // the second time, the password is remembered
 		for _, wrong := range [][2]string{{"app", ""}, {"app", password + "x"}, {"other", password}} {
 			if u, err := users.Login(t.Context(), wrong[0], wrong[1]); u != nil || !errors.Is(err, protocol.Denied) {

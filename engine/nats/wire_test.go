@@ -6,9 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"golang.org/x/crypto/bcrypt"
-
 	"github.com/imagomq/imago/clients/imagotest"
+	"github.com/imagomq/imago/clients/imagotest/credentials"
 	"github.com/imagomq/imago/clients/imagotest/telnet"
 	"github.com/imagomq/imago/cluster/node"
 	"github.com/imagomq/imago/conf"
@@ -211,14 +210,11 @@ func TestALateAckSparesALaterConsumerOfTheName(t *testing.T) {
 }
 
 func TestRights(t *testing.T) {
-	hash, err := bcrypt.GenerateFromPassword([]byte("secret"), bcrypt.MinCost)
-	if err != nil {
-		t.Fatal(err)
-	}
+	hash := credentials.Hash("secret")
 	b := imagotest.Start(t, imagotest.WithConfig(func(c *conf.Config) {
 		c.Users = []conf.User{
-			{Name: "root", PasswordHash: string(hash), Admin: []string{"*"}},
-			{Name: "ann", PasswordHash: string(hash), Publish: []string{"open.*"}, Consume: []string{"open.*", "S"}, Admin: []string{"OWN"}},
+			{Name: "root", PasswordHash: hash, Admin: []string{"*"}},
+			{Name: "ann", PasswordHash: hash, Publish: []string{"open.*"}, Consume: []string{"open.*", "S"}, Admin: []string{"OWN"}},
 		}
 	}))
 	stranger := telnet.Dial(t, b.Addr)
@@ -257,7 +253,7 @@ func TestRights(t *testing.T) {
 	root.createConsumer("S", "", created)
 	ann.request("$JS.API.CONSUMER.MSG.NEXT.S.c", "")
 	ann.sync()
-	b.Config.Users = []conf.User{b.Config.Users[0], {Name: "ann", PasswordHash: string(hash), Consume: []string{"other"}}}
+	b.Config.Users = []conf.User{b.Config.Users[0], {Name: "ann", PasswordHash: hash, Consume: []string{"other"}}}
 	reload(t, b)
 	root.Send("PUB open.a 0\r\n\r\n")
 	root.ask("S", "kept", `..."seq":1}`)

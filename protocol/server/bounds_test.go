@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/protocol"
 )
 
@@ -28,7 +29,7 @@ func neverReading(t *testing.T, f *fixture) {
 	c := f.connect()
 	conn := next(t, f.conns).(*conn)
 	c.stream(sized("echo", filler[:size]), count)
-	eventually(t, "reading is paused", func() bool { return conn.crowded.Load() && paused(conn)() })
+	await.Until(t, "reading is paused", func() bool { return conn.crowded.Load() && paused(conn)() })
 	if unsent, held := conn.Unsent(), f.server.queued.Load(); unsent > maxUnsent+size+2 || held > 6<<20 {
 		t.Errorf("%d bytes are unsent and %d held", unsent, held)
 	}
@@ -45,7 +46,7 @@ func TestPublisherFasterThanItsHandler(t *testing.T) {
 		c := f.connect()
 		conn := next(t, f.conns).(*conn)
 		c.stream(sized("hold", filler[:size])+sized("sum", filler[1:1000]), count)
-		eventually(t, "reading is paused", func() bool { return conn.crowded.Load() && paused(conn)() })
+		await.Until(t, "reading is paused", func() bool { return conn.crowded.Load() && paused(conn)() })
 		if taken := len(f.slots); taken > maxReserved/size {
 			t.Errorf("%d payloads were taken, which is over the bound", taken)
 		}
@@ -62,7 +63,7 @@ func TestRepliesBehindASlotCount(t *testing.T) {
 	c := f.connect()
 	conn := next(t, f.conns).(*conn)
 	c.send("PUB hold :\n" + strings.Repeat("PUB big :1048576\n", 40))
-	eventually(t, "requests wait", is(conn, func() bool { return conn.taken > 0 }))
+	await.Until(t, "requests wait", is(conn, func() bool { return conn.taken > 0 }))
 	if unsent := conn.Unsent(); unsent > maxReserved+1<<20 {
 		t.Errorf("%d bytes wait behind the slot", unsent)
 	}
@@ -85,13 +86,13 @@ func TestStalledReadersAreCutOnlyWhenMemoryIsShort(t *testing.T) {
 	stalled, idle := f.connect(), f.connect()
 	conn := next(t, f.conns).(*conn)
 	stalled.send(strings.Repeat("PUB big :8000000\n", 5))
-	eventually(t, "output is stuck", conn.crowded.Load)
+	await.Until(t, "output is stuck", conn.crowded.Load)
 	f.pass(time.Hour)
 	check(t, conn.ctx.Err())
 
 	f.server.queued.Add(maxQueued)
 	defer f.server.queued.Add(-maxQueued)
-	eventually(t, "the client is cut", func() bool {
+	await.Until(t, "the client is cut", func() bool {
 		f.pass(time.Hour)
 		return f.server.Connections() == 1
 	})
@@ -107,9 +108,9 @@ func TestLargePayloadsShareTheirRoom(t *testing.T) {
 		hog, waiter, small := f.connect(), f.connect(), f.connect()
 		hog.send(sized("sum", filler[:size])[:2<<20])
 		holder := next(t, f.conns).(*conn)
-		eventually(t, "the room is taken", is(holder, func() bool { return !holder.dispatching && holder.progress.received == 2<<20 }))
+		await.Until(t, "the room is taken", is(holder, func() bool { return !holder.dispatching && holder.progress.received == 2<<20 }))
 		waiter.stream(sized("do", filler[:size]), 1)
-		eventually(t, "the second payload waits", func() bool { return f.server.starved.Load() == 1 })
+		await.Until(t, "the second payload waits", func() bool { return f.server.starved.Load() == 1 })
 		small.send("PUB echo :served\n")
 		small.expect("served")
 
@@ -136,7 +137,7 @@ func TestHalfSentRequestTimesOut(t *testing.T) {
 			c := f.connect()
 			conn := next(t, f.conns).(*conn)
 			c.send(text)
-			eventually(t, "it is read", is(conn, func() bool { return !conn.dispatching && conn.progress.received == len(text) }))
+			await.Until(t, "it is read", is(conn, func() bool { return !conn.dispatching && conn.progress.received == len(text) }))
 			return c
 		}
 		idle, typing := begin(""), begin("PUB echo :slo")
@@ -165,7 +166,7 @@ func TestWhatCountsAsProgress(t *testing.T) {
 		for _, text := range []string{fmt.Sprintf("PUB sum %d\n", test.size), string(filler[:test.step])} {
 			c.send(text)
 			sent += len(text)
-			eventually(t, "it is read", is(conn, func() bool { return !conn.dispatching && conn.progress.received == sent }))
+			await.Until(t, "it is read", is(conn, func() bool { return !conn.dispatching && conn.progress.received == sent }))
 			// The server's own sweeps may have seen the progress first, so the time passed starts over.
 			conn.mu.Lock()
 			conn.progress.fresh, conn.progress.mark, conn.progress.markedAt = sent == len(text), sent-len(text), now

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/protocol"
 )
 
@@ -31,7 +32,7 @@ func TestDrainAnswersWhatWasTaken(t *testing.T) {
 		next(t, conn.InputEnded())
 		c.stream(strings.Repeat("PING\n", 1000), 2000)
 		next(t, f.slots).Fill([]byte("stored\r\n"))
-		eventually(t, "the sessions are closed", func() bool { return f.open.Load() == 0 })
+		await.Until(t, "the sessions are closed", func() bool { return f.open.Load() == 0 })
 		c.expect("stored", string(filler[:700000]), "waiting", "cancelled")
 		c.expectEnd()
 		check(t, next(t, done))
@@ -80,10 +81,10 @@ func TestCloseIsNoticedDuringDo(t *testing.T) {
 		c.send("PUB wait :\n")
 		ctx = next(t, f.doing)
 		c.stream(strings.Repeat("PING\n", 1000), 10_000)
-		eventually(t, "reading is paused", paused(next(t, f.conns).(*conn)))
+		await.Until(t, "reading is paused", paused(next(t, f.conns).(*conn)))
 		c.reset()
 		next(t, ctx.Done())
-		eventually(t, "both have gone", func() bool { return f.server.Connections() == 0 })
+		await.Until(t, "both have gone", func() bool { return f.server.Connections() == 0 })
 	})
 }
 

@@ -10,6 +10,8 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+
+	"github.com/imagomq/imago/clients/imagotest/await"
 )
 
 // crowdAddress makes the test binary the clients' process, so that they have their own descriptors
@@ -97,5 +99,5 @@ func TestSoakCrowd(t *testing.T) {
 	reach("unruly", crowdSize()*4<<10+crowdSize()/200*4*maxUnsent)
 	check(t, steps.Close())
 	check(t, crowd.Wait())
-	eventually(t, "the crowd has gone", func() bool { return f.server.Connections() == 2 })
+	await.Until(t, "the crowd has gone", func() bool { return f.server.Connections() == 2 })
 }

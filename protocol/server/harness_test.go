@@ -4,10 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
-	"crypto/ed25519"
-	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"io"
 	"log/slog"
@@ -22,6 +19,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/imagomq/imago/clients/imagotest/credentials"
 	"github.com/imagomq/imago/protocol"
 )
 
@@ -188,17 +186,10 @@ func overBoth(t *testing.T, limits Limits, test func(t *testing.T, f *fixture)) 
 }
 
 var serverTLS, clientTLS = func() (*tls.Config, *tls.Config) {
-	public, private, _ := ed25519.GenerateKey(nil)
-	template := &x509.Certificate{DNSNames: []string{"localhost"}, NotAfter: time.Now().Add(24 * time.Hour)}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	if err != nil {
-		panic(err)
-	}
-	certificate, _ := x509.ParseCertificate(der)
-	roots := x509.NewCertPool()
-	roots.AddCert(certificate)
-	return &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: private}}},
-		&tls.Config{RootCAs: roots, ServerName: "localhost"}
+	certificate := credentials.NewCertificate()
+	client := certificate.Client()
+	client.ServerName = "127.0.0.1"
+	return certificate.Server(), client
 }()
 
 type client struct {
@@ -300,15 +291,6 @@ func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
-	}
-}
-
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
 	}
 }
 

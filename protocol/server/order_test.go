@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/protocol"
 )
 
@@ -124,7 +125,7 @@ func TestGoIsBounded(t *testing.T) {
 		t.Errorf("%d ran at once, want %d", started, protocol.MaxTagged)
 	}
 	conn.Abort()
-	eventually(t, "the session is closed", func() bool { return f.open.Load() == 0 })
+	await.Until(t, "the session is closed", func() bool { return f.open.Load() == 0 })
 	if conn.Go(func(context.Context) {}) || conn.Settle() == nil || conn.WaitForRoom() == nil {
 		t.Error("a closed connection still takes work")
 	}

@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/protocol"
 )
 
@@ -24,7 +25,7 @@ func TestClientThatSpeaksFirstIsGreetedInsideTLS(t *testing.T) {
 	t.Parallel()
 	f := serve(t, listen(t), greetingOptions(Limits{}))
 	// On a busy machine a ClientHello can come late, and such a client has to connect again.
-	eventually(t, "a handshake succeeds", func() bool {
+	await.Until(t, "a handshake succeeds", func() bool {
 		c := f.dial()
 		c.startTLS()
 		greeting, _ := c.in.ReadString('\n')

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/imagomq/imago/clients/imagotest/await"
 )
 
 func must[T any](value T, err error) T {
@@ -18,15 +20,6 @@ func must[T any](value T, err error) T {
 		panic(err)
 	}
 	return value
-}
-
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !done(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
 }
 
 // startRedis runs a real server. It is ready once its own socket file exists, which it makes after
@@ -46,7 +39,7 @@ func startRedis(t *testing.T) (client *redis.Client, stop func()) {
 		go func() { _ = server.Wait(); setExited() }()
 		stop = func() { _ = server.Process.Kill(); <-exited.Done() }
 		t.Cleanup(stop)
-		eventually(t, "redis-server", func() bool { return exited.Err() != nil || len(must(os.ReadDir(dir))) > 0 })
+		await.Until(t, "redis-server starts", func() bool { return exited.Err() != nil || len(must(os.ReadDir(dir))) > 0 })
 		if exited.Err() == nil {
 			client = redis.NewClient(&redis.Options{Addr: address.String(), MaxRetries: -1, DialerRetries: 1})
 			t.Cleanup(func() { client.Close() })
@@ -140,7 +133,7 @@ func TestRedisIsSharedAndExpires(t *testing.T) {
 	brief := must(NewRedis(client, "other:", time.Millisecond))
 	wantSeen(t, brief, "a", true, false)
 	record(t, brief, "a")
-	eventually(t, "expiry", func() bool { return !must(brief.Seen(t.Context(), "a", true)) })
+	await.Until(t, "the id expires", func() bool { return !must(brief.Seen(t.Context(), "a", true)) })
 }
 
 func TestRedisDownIsAnError(t *testing.T) {
