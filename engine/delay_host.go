@@ -57,10 +57,7 @@ func (h *delayHost) Release(offset uint64) {
 				return
 			}
 			t.broker.logger.Error("the space of delivered messages is not yet freed", "topic", t.Name, "partition", h.partition.Number, "error", err)
-			select {
-			case <-ctx.Done():
-			case <-time.After(time.Minute):
-			}
+			pause(ctx, time.Minute)
 		}
 	})
 }

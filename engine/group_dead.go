@@ -31,7 +31,7 @@ func (g *Group) moveDeadLetters(ctx context.Context) {
 		}
 		if err != nil && g.Err() == nil {
 			g.Topic.broker.logger.Error("dead letters cannot be stored yet", "topic", g.Topic.Name, "group", g.Name, "error", err)
-			pauseBeforeRetry(ctx)
+			pause(ctx, groupRetry)
 		}
 	}
 }

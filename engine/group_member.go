@@ -55,15 +55,6 @@ func (m *Member) enter() error {
 	return err
 }
 
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}
-
 // Leave frees what the member holds, at no cost to the messages, and ends any Take of its own.
 func (m *Member) Leave() {
 	m.Group.mu.Lock()

@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"math"
 	"slices"
 	"time"
 
@@ -230,6 +229,3 @@ func (t *taker) accept() (err error) {
 	t.Runs = append(t.Runs, run)
 	return err
 }
-
-// forever is a Wait that does not end.
-const forever = time.Duration(math.MaxInt64 / 2)
