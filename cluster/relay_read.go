@@ -253,11 +253,9 @@ func (c *Cluster) answerLocate(ctx context.Context, r *engine.Request, _ *peerSe
 	if err != nil {
 		return err
 	}
-	offsets := map[int]uint64{}
-	for _, p := range t.Local() {
-		if offsets[p.Number], err = p.Locate(ctx, at); err != nil {
-			return err
-		}
+	offsets, err := engine.LocateEach(ctx, t.Local(), at)
+	if err != nil {
+		return err
 	}
 	return engine.SendRow(r, offsets)
 }

@@ -73,9 +73,9 @@ type Broker struct {
 	partitions    int        // local ones, of all topics; guarded by catalogMu
 	topicsChanged log.Signal
 
-	term     atomic.Pointer[Term]           // the latest, which may have ended
-	refusal  atomic.Pointer[protocol.Error] // see RefusePublishes
-	sessions sync.Map                       // *Session -> struct{}
+	term           atomic.Pointer[Term]           // the latest, which may have ended
+	publishRefusal atomic.Pointer[protocol.Error] // see RefusePublishes
+	sessions       sync.Map                       // *Session -> struct{}
 
 	stop    context.CancelFunc
 	running sync.WaitGroup

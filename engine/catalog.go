@@ -9,7 +9,8 @@ import (
 	"github.com/imagomq/imago/protocol"
 )
 
-func (b *Broker) lookup(name string) *Topic {
+// topicByName finds a topic, or returns nil.
+func (b *Broker) topicByName(name string) *Topic {
 	t, _ := b.topics.Load(name)
 	topic, _ := t.(*Topic)
 	return topic
@@ -17,7 +18,7 @@ func (b *Broker) lookup(name string) *Topic {
 
 // Topic finds a topic by name.
 func (b *Broker) Topic(name string) (*Topic, error) {
-	if t := b.lookup(name); t != nil {
+	if t := b.topicByName(name); t != nil {
 		return t, nil
 	}
 	if err := protocol.CheckTopic(name); err != nil {
@@ -58,7 +59,7 @@ func (b *Broker) ApplyTopic(definition *protocol.Topic) error {
 }
 
 func (b *Broker) applyTopic(definition *protocol.Topic) error {
-	t, added := b.lookup(definition.Name), len(definition.Shards)
+	t, added := b.topicByName(definition.Name), len(definition.Shards)
 	if t != nil {
 		if t.ID != definition.ID {
 			return protocol.Conflict.Errorf("this broker holds another topic named %s", t.Name)
@@ -66,7 +67,7 @@ func (b *Broker) applyTopic(definition *protocol.Topic) error {
 		added -= len(t.Local())
 	}
 	// What a cluster has decided stands. A standalone broker decides here, where changes take turns.
-	decides := b.options.Cluster == nil
+	decides := !b.clustered()
 	if err := b.checkRoom(definition.Name, added); err != nil && decides {
 		return err
 	}
@@ -81,7 +82,7 @@ func (b *Broker) applyTopic(definition *protocol.Topic) error {
 }
 
 func (b *Broker) install(definition *protocol.Topic) {
-	t := b.lookup(definition.Name)
+	t := b.topicByName(definition.Name)
 	if t == nil {
 		t = &Topic{broker: b, Name: definition.Name, ID: definition.ID}
 	}

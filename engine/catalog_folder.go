@@ -31,7 +31,7 @@ func (b *Broker) loadTopics() error {
 	}
 	slices.SortFunc(definitions, func(a, b *protocol.Topic) int { return cmp.Or(b.Created.Compare(a.Created), cmp.Compare(a.ID, b.ID)) })
 	for _, definition := range definitions {
-		if b.lookup(definition.Name) != nil {
+		if b.topicByName(definition.Name) != nil {
 			b.logger.Error("ignoring an older topic of the same name, whose deletion failed; remove its folder",
 				"topic", definition.Name, "folder", log.TopicDir(definition.ID))
 			continue

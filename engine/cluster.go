@@ -56,7 +56,7 @@ func (s standalone) SwapTopic(_ context.Context, old, next *protocol.Topic) erro
 	if name == nil {
 		name = old
 	}
-	t := b.lookup(name.Name)
+	t := b.topicByName(name.Name)
 	if t == nil && old != nil || t != nil && t.Definition() != old {
 		return ErrOutOfDate
 	}
@@ -84,6 +84,8 @@ func (s standalone) Forward(p *Partition, _ protocol.Batch, _ bool, done func(pr
 }
 
 func (standalone) Relay(_ context.Context, _ *Request, local func() error) error { return local() }
+
+func (b *Broker) clustered() bool { return b.options.Cluster != nil }
 
 // Brokers says who serves each shard. It is empty on a standalone broker. The caller must not change it.
 func (b *Broker) Brokers() map[string]protocol.ShardRoute { return b.cluster.Brokers() }

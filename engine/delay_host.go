@@ -66,18 +66,15 @@ func (h *delayHost) Release(offset uint64) {
 func (h *delayHost) trimSchedule() { h.schedule.Trim(max(h.schedule.Committed(), 2) - 2) }
 
 func (h *delayHost) Save(ctx context.Context, record []byte) error {
-	builder := borrowBuilder()
-	defer returnBuilder(builder)
-	builder.Add(&protocol.Message{Payload: record})
-	b := builder.Finish(protocol.Uncompressed)
-	if err := h.term.Append(h.schedule, b); err != nil {
+	next, _, err := h.term.appendRecord(h.schedule, record)
+	if err != nil {
 		return err
 	}
 	const mostRecords = 1 << 14
-	if b.Offset()%mostRecords == 0 {
+	if (next-1)%mostRecords == 0 {
 		h.trimSchedule()
 	}
-	return h.term.Wait(ctx, h.schedule, b.Next())
+	return h.term.Wait(ctx, h.schedule, next)
 }
 
 func (h *delayHost) Saved(ctx context.Context) (record []byte, err error) {

@@ -44,11 +44,11 @@ func (d *delays) resume(ctx context.Context) {
 	})
 	_ = b.topicsChanged.Wait(ctx, func() bool { // it fails only when the term ends
 		logs = slices.DeleteFunc(logs, func(l *log.Log) bool {
-			t, ok := b.topicsByID.Load(l.ID().Topic)
-			if !ok {
+			t := b.TopicByID(l.ID().Topic)
+			if t == nil {
 				return false
 			}
-			p, err := t.(*Topic).Partition(int(l.ID().Partition))
+			p, err := t.Partition(int(l.ID().Partition))
 			if err == nil && p.IsLocal() {
 				d.stored(p)
 			}

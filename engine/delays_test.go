@@ -74,7 +74,7 @@ func (r *delayRig) open(fsys disk.FS) {
 	b, err := Open(fsys, Options{Store: store, Cluster: r.cluster}, Settings{MaxPayload: 1 << 20, MaxPartitions: 8})
 	r.check(err)
 	if r.Broker = b; r.p != nil {
-		r.p = b.lookup("t").Local()[0]
+		r.p = b.topicByName("t").Local()[0]
 	}
 }
 

@@ -57,7 +57,7 @@ func (p *Partition) age(offset uint64) (age time.Duration) {
 // Seek moves the cursors of some local partitions, and returns once that is stored. In broadcast mode a
 // name picks one member's cursors.
 func (g *Group) Seek(ctx context.Context, name string, partitions []*Partition, to protocol.Position) error {
-	offsets, err := locateEach(ctx, partitions, to)
+	offsets, err := LocateEach(ctx, partitions, to)
 	if err != nil {
 		return err
 	}

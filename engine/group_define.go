@@ -132,7 +132,7 @@ func (t *Term) findGroup(ctx context.Context, topic *Topic, name string) (*topic
 // reconcile returns the group, if any, that the cluster defines under a name. The caller found known
 // before this look, so a group that is made meanwhile is never taken for a deleted one.
 func (tg *topicGroups) reconcile(ctx context.Context, name string, known *Group) (*Group, error) {
-	if !tg.clustered() {
+	if !tg.term.broker.clustered() {
 		return known, nil
 	}
 	var proposal *group.Definition
@@ -163,13 +163,11 @@ func (tg *topicGroups) reconcile(ctx context.Context, name string, known *Group)
 	return tg.install(*standing)
 }
 
-func (tg *topicGroups) clustered() bool { return tg.term.broker.options.Cluster != nil }
-
 // define is Cluster.DefineGroup, with definitions as JSON.
 func (tg *topicGroups) define(ctx context.Context, name string, proposal *group.Definition) (standing *group.Definition, err error) {
 	var data []byte
 	if proposal != nil {
-		proposal.Registered = tg.clustered()
+		proposal.Registered = tg.term.broker.clustered()
 		if data, err = json.Marshal(proposal); err != nil {
 			return nil, err
 		}
@@ -187,7 +185,7 @@ func (tg *topicGroups) create(ctx context.Context, name string, spec GroupSpec) 
 	if tg.damaged {
 		spec.From = protocol.Position{Kind: protocol.First} // it may be an old group, whose records are lost
 	}
-	starts, err := locateEach(ctx, tg.topic.Local(), spec.From)
+	starts, err := LocateEach(ctx, tg.topic.Local(), spec.From)
 	if err != nil {
 		return nil, opening, err
 	}
@@ -235,16 +233,6 @@ func (tg *topicGroups) checkRoom() error {
 		return protocol.Limit.Errorf("%s has %d groups and no room for more; GROUP DELETE one that is out of use", tg.topic.Name, n)
 	}
 	return nil
-}
-
-func locateEach(ctx context.Context, partitions []*Partition, at protocol.Position) (offsets map[int]uint64, err error) {
-	offsets = make(map[int]uint64, len(partitions))
-	for _, p := range partitions {
-		if offsets[p.Number], err = p.Locate(ctx, at); err != nil {
-			return nil, err
-		}
-	}
-	return offsets, nil
 }
 
 // install makes a group and appends its first record, unless there is one of that name.

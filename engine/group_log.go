@@ -163,17 +163,14 @@ func (tg *topicGroups) shapeOf(layout *topicLayout) *topicShape {
 // append adds a record to the log, and returns the offset after it. It fails only if the term is over
 // or the topic is gone. It asks no leave of the store, so that groups go on when the disk is full.
 func (tg *topicGroups) append(record []byte) (next uint64, err error) {
-	builder := borrowBuilder()
-	defer returnBuilder(builder)
-	builder.Add(&protocol.Message{Payload: record})
-	b := builder.Finish(protocol.Uncompressed)
-	if err := tg.term.Append(tg.log, b); err != nil {
+	next, size, err := tg.term.appendRecord(tg.log, record)
+	if err != nil {
 		return 0, err
 	}
-	if tg.allowance.Add(-int64(len(b))) < 0 && tg.compacting.CompareAndSwap(false, true) {
+	if tg.allowance.Add(-int64(size)) < 0 && tg.compacting.CompareAndSwap(false, true) {
 		tg.term.Go(tg.compact)
 	}
-	return b.Next(), nil
+	return next, nil
 }
 
 // compact writes a snapshot of every group. Once they are committed, it drops all that came before the

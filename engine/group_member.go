@@ -126,8 +126,8 @@ func (m *Member) Finish(partition int, s group.Span) error {
 	return m.answer(func(machine *group.Group, _ time.Duration) error { return machine.Finish(partition, s) })
 }
 
-// GiveBack frees the messages of runs that could not be sent.
-func (m *Member) GiveBack(runs []Run) {
+// giveBack frees the messages of runs that could not be sent.
+func (m *Member) giveBack(runs []Run) {
 	g := m.Group
 	_ = g.change(func() error {
 		for _, run := range runs {

@@ -38,47 +38,47 @@ type membership struct {
 func (ms *memberships) member(f *protocol.Frame) *Member {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
-	if place := ms.byName[groupName{string(f.Args[0]), string(f.Args[1])}]; place != nil {
-		return place.member
+	if seat := ms.byName[groupName{string(f.Args[0]), string(f.Args[1])}]; seat != nil {
+		return seat.member
 	}
 	return nil
 }
 
 // claim reserves the connection's one pull of a group, until release is called.
-func (ms *memberships) claim(name groupName) (place *membership, release func(), err error) {
+func (ms *memberships) claim(name groupName) (seat *membership, release func(), err error) {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
-	switch place = ms.byName[name]; {
-	case place == nil && len(ms.byName) >= MaxMemberships:
+	switch seat = ms.byName[name]; {
+	case seat == nil && len(ms.byName) >= MaxMemberships:
 		return nil, nil, protocol.Limit.Errorf("this connection is in %d groups, which is the limit; LEAVE one, or open another", MaxMemberships)
-	case place == nil:
-		if place = new(membership); ms.byName == nil {
+	case seat == nil:
+		if seat = new(membership); ms.byName == nil {
 			ms.byName = map[groupName]*membership{}
 		}
-		ms.byName[name] = place
-	case place.pulling != nil:
+		ms.byName[name] = seat
+	case seat.pulling != nil:
 		return nil, nil, protocol.Conflict.Errorf("this connection has a PULL or SUB of %s running; wait for it, or LEAVE", name.group)
 	}
-	place.pulling = make(chan struct{})
-	return place, func() {
+	seat.pulling = make(chan struct{})
+	return seat, func() {
 		ms.mu.Lock()
 		defer ms.mu.Unlock()
-		close(place.pulling)
-		if place.pulling = nil; place.member == nil && ms.byName[name] == place {
+		close(seat.pulling)
+		if seat.pulling = nil; seat.member == nil && ms.byName[name] == seat {
 			delete(ms.byName, name)
 		}
 	}, nil
 }
 
 // join returns the member with which a claimed pull goes on.
-func (ms *memberships) join(ctx context.Context, r *Request, place *membership, ask pullRequest) (*Member, error) {
-	if m := place.member; m != nil {
+func (ms *memberships) join(ctx context.Context, r *Request, seat *membership, ask pullRequest) (*Member, error) {
+	if m := seat.member; m != nil {
 		gone, held := m.Group.Err(), m.Held()
 		if gone == nil {
-			return m, place.admit(ask)
+			return m, seat.admit(ask)
 		}
 		// A client that holds messages must hear that they are void, or its acks could meet others.
-		if ms.set(place, nil); held > 0 {
+		if ms.set(seat, nil); held > 0 {
 			return nil, gone
 		}
 	}
@@ -86,7 +86,7 @@ func (ms *memberships) join(ctx context.Context, r *Request, place *membership, 
 	if err != nil {
 		return nil, err
 	}
-	t, err := r.OpenTopic(ctx)
+	t, err := r.openTopic(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -103,29 +103,29 @@ func (ms *memberships) join(ctx context.Context, r *Request, place *membership, 
 	}
 	m, err := g.Join(ask.member, r.Session.Conn.InputEnded())
 	if err == nil {
-		place.spec = ask.spec
-		ms.set(place, m)
+		seat.spec = ask.spec
+		ms.set(seat, m)
 	}
 	return m, err
 }
 
 // admit checks a later pull against the group and the member.
-func (place *membership) admit(ask pullRequest) error {
-	m := place.member
+func (seat *membership) admit(ask pullRequest) error {
+	m := seat.member
 	if ask.member != "" && ask.member != m.Name {
 		return protocol.Conflict.Errorf("this connection is the member %s of %s; LEAVE before taking another name", m.Name, m.Group.Name)
 	}
-	if ask.spec.Mode == place.spec.Mode && ask.spec.Filter == place.spec.Filter {
+	if ask.spec.Mode == seat.spec.Mode && ask.spec.Filter == seat.spec.Filter {
 		return nil
 	}
 	selected, err := filter.Compile(ask.spec.Filter.Tag, ask.spec.Filter.Where)
 	return cmp.Or(err, m.Group.admit(ask.spec, selected))
 }
 
-func (ms *memberships) set(place *membership, m *Member) {
+func (ms *memberships) set(seat *membership, m *Member) {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
-	place.member = m
+	seat.member = m
 }
 
 // leave takes the connection out of a group, once any pull has sent its last message. It reports whether
@@ -133,12 +133,12 @@ func (ms *memberships) set(place *membership, m *Member) {
 func (ms *memberships) leave(name groupName) (was bool) {
 	for {
 		ms.mu.Lock()
-		place := ms.byName[name]
-		if place == nil {
+		seat := ms.byName[name]
+		if seat == nil {
 			ms.mu.Unlock()
 			return was
 		}
-		m, pulling := place.member, place.pulling
+		m, pulling := seat.member, seat.pulling
 		if pulling == nil {
 			delete(ms.byName, name)
 		}
@@ -166,9 +166,9 @@ func (ms *memberships) leave(name groupName) (was bool) {
 func (ms *memberships) members() (list []*Member) {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
-	for _, place := range ms.byName {
-		if place.member != nil {
-			list = append(list, place.member)
+	for _, seat := range ms.byName {
+		if seat.member != nil {
+			list = append(list, seat.member)
 		}
 	}
 	return list

@@ -87,7 +87,7 @@ func (g *Group) err() error {
 
 // refresh tells the machine of any change to the topic or to its dead-letter topic.
 func (g *Group) refresh() {
-	layout, dead := g.Topic.layout.Load(), g.Topic.broker.lookup(g.deadName)
+	layout, dead := g.Topic.layout.Load(), g.Topic.broker.topicByName(g.deadName)
 	if layout == g.layout && dead == g.dead {
 		return
 	}
@@ -125,7 +125,7 @@ func (g *Group) bounds(number int) group.Span {
 // For a redriven message that is one of the dead-letter topic.
 func (t *Topic) GroupSource(name string, number int) (*Partition, error) {
 	if number >= group.Redriven {
-		if dead := t.broker.lookup(protocol.DeadLetterTopic(t.Name, name)); dead != nil {
+		if dead := t.broker.topicByName(protocol.DeadLetterTopic(t.Name, name)); dead != nil {
 			return dead.Partition(number - group.Redriven)
 		}
 	}

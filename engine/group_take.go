@@ -23,9 +23,9 @@ type Want struct {
 	Interrupt <-chan struct{}
 	// Match, if set, narrows the group's filter. What it rejects is passed over for good.
 	Match func(*protocol.Message) bool
-	// Allowed, if set, is asked before messages are granted, and its error ends the take.
-	Allowed func() error
 
+	// allowed, if set, is asked before messages are granted, and its error ends the take.
+	allowed func() error
 	batches bool // they are sent as batches, so whole ones are sized without a look inside
 	ranges  bool // the client can read a backlog from a replica
 }
@@ -55,8 +55,8 @@ type Run struct {
 	replica string // from which the client is to read them
 }
 
-// Paused is the reason for an empty haul while the broker hands its shard over.
-const Paused group.Reason = "paused"
+// reasonPaused is the reason for an empty haul while the broker hands its shard over.
+const reasonPaused group.Reason = "paused"
 
 // taker is one call of Take.
 type taker struct {
@@ -164,7 +164,7 @@ func (g *Group) wakeTakers(chosen func(*taker) bool) {
 func (t *taker) look() bool {
 	g, place := t.member.Group, t.member.place
 	if g.set.term.paused.Load() {
-		t.Reason = Paused
+		t.Reason = reasonPaused
 		return false
 	}
 	t.offer, t.Reason = g.machine.Offer(place, t.Max-t.Count, t.Window)
@@ -191,8 +191,8 @@ func (t *taker) accept() (err error) {
 	m, g, offer := t.member, t.member.Group, t.offer
 	t.offer = group.Offer{}
 	s := scan{taker: t, spans: slices.Clone(offer.Spans), room: offer.Max, size: t.bytes}
-	if t.Allowed != nil {
-		err = t.Allowed()
+	if t.allowed != nil {
+		err = t.allowed()
 	}
 	if err == nil {
 		err = s.read(offer.Partition)

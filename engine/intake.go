@@ -159,7 +159,7 @@ func (in *intake) check(b protocol.Batch, origin protocol.Origin) error {
 		return nil // a move must not wait for room on the disk, as groups wait for it
 	}
 	p, t := in.partition, in.partition.Topic
-	if why := t.broker.refusal.Load(); why != nil {
+	if why := t.broker.publishRefusal.Load(); why != nil {
 		return why
 	}
 	if t.broker.cluster.Brokers()[p.Shard].Draining && !slices.Contains(t.Definition().Keyed, p.Number) {

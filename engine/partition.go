@@ -57,7 +57,7 @@ func (p *Partition) errNotLed() error {
 	if _, err := p.Topic.broker.Term(); err != nil {
 		return err
 	}
-	if why := p.Topic.broker.refusal.Load(); why != nil {
+	if why := p.Topic.broker.publishRefusal.Load(); why != nil {
 		return why
 	}
 	return protocol.Unavailable.Errorf("the broker has just taken over; try again")
@@ -102,7 +102,7 @@ func (p *Partition) Locate(ctx context.Context, at protocol.Position) (uint64, e
 // awaitCurrent waits until the committed offset covers every acknowledged message, which only a
 // master can know, and only once it has committed what it inherited.
 func (p *Partition) awaitCurrent(ctx context.Context) error {
-	if p.Topic.broker.options.Cluster == nil {
+	if !p.Topic.broker.clustered() {
 		return nil
 	}
 	term := p.lead()
@@ -147,4 +147,15 @@ func (p *Partition) Backlog(offset uint64) (bytes int64) {
 		}
 	}
 	return bytes
+}
+
+// LocateEach resolves a position on some local partitions, by number.
+func LocateEach(ctx context.Context, partitions []*Partition, at protocol.Position) (offsets map[int]uint64, err error) {
+	offsets = make(map[int]uint64, len(partitions))
+	for _, p := range partitions {
+		if offsets[p.Number], err = p.Locate(ctx, at); err != nil {
+			return nil, err
+		}
+	}
+	return offsets, nil
 }

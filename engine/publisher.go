@@ -19,8 +19,8 @@ type Publisher struct {
 	detours atomic.Int32 // batches for local partitions that are being forwarded
 }
 
-// Place chooses a message's partition. Keyless messages stay together until the next Flush.
-func (p *Publisher) Place(t *Topic, m *protocol.Message) (partition *Partition, err error) {
+// place chooses a message's partition. Keyless messages stay together until the next Flush.
+func (p *Publisher) place(t *Topic, m *protocol.Message) (partition *Partition, err error) {
 	if key := m.Placement(); len(key) > 0 {
 		return t.PartitionFor(key)
 	}
@@ -36,7 +36,7 @@ func (p *Publisher) Ready(partition *Partition, delayed bool) bool {
 		return true
 	}
 	term := partition.lead()
-	if term == nil || term.broker.refusal.Load() != nil {
+	if term == nil || term.broker.publishRefusal.Load() != nil {
 		return true // it will be forwarded or refused
 	}
 	in, err := partition.intake(delayed)
@@ -135,18 +135,18 @@ func (p *Publisher) storeBuilt(staged *stagedBatch) {
 
 	b := builder.Finish(protocol.Uncompressed)
 	// While the mastership moves, a local batch goes the long way too, and later ones must not pass it.
-	if term := staged.partition.lead(); term != nil && pub.broker.refusal.Load() == nil && p.detours.Load() == 0 && staged.isReady(term) {
+	if term := staged.partition.lead(); term != nil && pub.broker.publishRefusal.Load() == nil && p.detours.Load() == 0 && staged.isReady(term) {
 		err := staged.store(term, b)
 		if err == nil {
 			return
 		}
-		if pub.broker.options.Cluster == nil || !errors.Is(err, protocol.NotMaster) {
+		if !pub.broker.clustered() || !errors.Is(err, protocol.NotMaster) {
 			staged.Stored(err)
 			return
 		}
 	}
 	detour := int32(0)
-	if staged.partition.IsLocal() && pub.broker.options.Cluster != nil {
+	if staged.partition.IsLocal() && pub.broker.clustered() {
 		detour = 1
 	}
 	p.detours.Add(detour)

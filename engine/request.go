@@ -75,7 +75,7 @@ func (r *Request) Send(parts ...[]byte) {
 // withRoom lets fill add about a megabyte to the connection, once the client has taken what was there.
 // Requests take turns at it, and wait for their turn empty-handed.
 func (r *Request) withRoom(fill func() error) error {
-	turn := &r.Session.reading
+	turn := &r.Session.sendTurn
 	if !turn.TryLock() {
 		r.Send()
 		turn.Lock()
@@ -111,8 +111,8 @@ func (r *Request) Pace() error {
 	if len(r.Out) < sendSize {
 		return nil
 	}
-	r.Session.reading.Lock()
-	defer r.Session.reading.Unlock()
+	r.Session.sendTurn.Lock()
+	defer r.Session.sendTurn.Unlock()
 	err := r.Session.Conn.WaitForRoom()
 	r.Send()
 	return err
@@ -124,8 +124,8 @@ func (r *Request) TopicName() string { return string(r.Args[0]) }
 // Topic finds the topic that the request names.
 func (r *Request) Topic() (*Topic, error) { return r.broker.Topic(r.TopicName()) }
 
-// OpenTopic is Topic for a request that creates the topic on first use, and says so in its reply.
-func (r *Request) OpenTopic(ctx context.Context) (*Topic, error) {
+// openTopic is Topic for a request that creates the topic on first use, and says so in its reply.
+func (r *Request) openTopic(ctx context.Context) (*Topic, error) {
 	t, created, err := r.broker.OpenTopic(ctx, r.TopicName())
 	r.OK = r.OK.Flag("created", created)
 	return t, err

@@ -31,8 +31,8 @@ type Session struct {
 	targetSettings *Settings
 	created        bool
 
-	// reading lets one request at a time fill the connection, however many are running.
-	reading sync.Mutex
+	// sendTurn lets one request at a time fill the connection, however many are running.
+	sendTurn sync.Mutex
 	// describing has a place for each request that is building a report.
 	describing chan struct{}
 	members    memberships

@@ -94,7 +94,7 @@ func (b *Broker) Term() (*Term, error) {
 var errNotMaster = protocol.NotMaster.Errorf("another broker is the master; TOPIC ROUTE says which")
 
 // RefusePublishes closes this broker's partitions to new messages, or with nil opens them again.
-func (b *Broker) RefusePublishes(why *protocol.Error) { b.refusal.Store(why) }
+func (b *Broker) RefusePublishes(why *protocol.Error) { b.publishRefusal.Store(why) }
 
 // SyncAdmitted returns once every publish that got past RefusePublishes is synced.
 func (b *Broker) SyncAdmitted() error {
@@ -119,6 +119,19 @@ func (t *Term) Go(work func(ctx context.Context)) bool {
 	return true
 }
 
+// appendRecord appends one message to a log of the broker's own state. It returns the offset after it,
+// and the size of its batch.
+func (t *Term) appendRecord(l *log.Log, record []byte) (next uint64, size int, err error) {
+	builder := borrowBuilder()
+	defer returnBuilder(builder)
+	builder.Add(&protocol.Message{Payload: record})
+	b := builder.Finish(protocol.Uncompressed)
+	if err := t.Append(l, b); err != nil {
+		return 0, 0, err
+	}
+	return b.Next(), len(b), nil
+}
+
 // Settle waits until all that a log holds is committed, as it must be before state is read from it.
 func (t *Term) Settle(ctx context.Context, l *log.Log) error {
 	ctx, cancel := context.WithTimeout(ctx, commitPatience)
@@ -136,7 +149,7 @@ func (t *Term) Settle(ctx context.Context, l *log.Log) error {
 func (b *Broker) awaitInherited(ctx context.Context, partitions ...*Partition) {
 	const moment = 2 * time.Second
 	term, err := b.Term()
-	if err != nil || b.options.Cluster == nil || time.Since(term.began) > moment {
+	if err != nil || !b.clustered() || time.Since(term.began) > moment {
 		return
 	}
 	ctx, cancel := context.WithDeadline(ctx, term.began.Add(moment))

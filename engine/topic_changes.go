@@ -24,7 +24,7 @@ func (b *Broker) ChangeTopic(ctx context.Context, name string, change func(*prot
 	for ctx.Err() == nil {
 		var old *protocol.Topic
 		next := protocol.Topic{Name: name, Settings: b.defaultSettings(name)}
-		t := b.lookup(name)
+		t := b.topicByName(name)
 		if t != nil {
 			old = t.Definition()
 			next = *old
@@ -62,13 +62,13 @@ func (b *Broker) defaultSettings(name string) protocol.TopicSettings {
 	return settings
 }
 
-// CheckSettings says whether a topic, which need not exist, could be given these settings.
-func (b *Broker) CheckSettings(name string, settings protocol.TopicSettings) error {
+// checkSettings says whether a topic, which need not exist, could be given these settings.
+func (b *Broker) checkSettings(name string, settings protocol.TopicSettings) error {
 	if err := settings.Check(); err != nil {
 		return err
 	}
 	added := settings.Partitions
-	if t := b.lookup(name); t != nil {
+	if t := b.topicByName(name); t != nil {
 		had := t.Definition().Settings.Partitions
 		if added -= had; added < 0 {
 			return protocol.Conflict.Errorf("%s has %d partitions a shard, and partitions only grow", name, had)
@@ -89,7 +89,7 @@ func (b *Broker) checkRoom(name string, added int) error {
 
 // complete checks a changed definition, and fills in what follows from the change.
 func (b *Broker) complete(old, next *protocol.Topic) error {
-	if err := b.CheckSettings(next.Name, next.Settings); err != nil {
+	if err := b.checkSettings(next.Name, next.Settings); err != nil {
 		return err
 	}
 	counts, shards := map[string]int{}, b.cluster.Shards()
@@ -144,15 +144,15 @@ func (b *Broker) respread(definition *protocol.Topic) {
 
 // OpenTopic finds a topic, and creates it on first use if the settings allow that.
 func (b *Broker) OpenTopic(ctx context.Context, name string) (t *Topic, created bool, err error) {
-	return b.openTopic(ctx, name, anyPartition)
+	return b.openTopicFor(ctx, name, anyPartition)
 }
 
-// openTopic creates no topic that would lack the partition that is wanted.
-func (b *Broker) openTopic(ctx context.Context, name string, partition int) (t *Topic, created bool, err error) {
+// openTopicFor creates no topic that would lack the partition that is wanted.
+func (b *Broker) openTopicFor(ctx context.Context, name string, partition int) (t *Topic, created bool, err error) {
 	if t, err = b.Topic(name); !errors.Is(err, protocol.NoTopic) {
 		return t, false, err
 	}
-	if parent, _, dead := protocol.SplitDeadLetterTopic(name); !dead || b.lookup(parent) == nil {
+	if parent, _, dead := protocol.SplitDeadLetterTopic(name); !dead || b.topicByName(parent) == nil {
 		if b.Settings().NewTopics == nil {
 			return nil, false, protocol.NoTopic.Errorf("there is no topic %s, and this broker creates none by itself; use TOPIC CREATE", name)
 		}

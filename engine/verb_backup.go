@@ -35,8 +35,8 @@ func backup(ctx context.Context, r *Request) error {
 }
 
 func sendFilePart(r *Request, path string, offset int64, part []byte) error {
-	r.Session.reading.Lock()
-	defer r.Session.reading.Unlock()
+	r.Session.sendTurn.Lock()
+	defer r.Session.sendTurn.Unlock()
 	if err := r.Session.Conn.WaitForRoom(); err != nil {
 		return err
 	}

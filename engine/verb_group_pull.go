@@ -34,7 +34,7 @@ func readPull(r *Request) (ask pullRequest, err error) {
 	ask.want = Want{
 		Max: out.MaxCount, MaxBytes: out.MaxBytes, batches: out.Batches, ranges: o.Flag("ranges") && out.Batches,
 		Wait: o.Duration("wait", 0, protocol.MaxWait), Lease: o.Duration("lease", 0, group.MaxLease),
-		Allowed: func() error { return r.Session.authorize(r.Frame) },
+		allowed: func() error { return r.Session.authorize(r.Frame) },
 	}
 	if r.Verb == protocol.Sub {
 		ask.want.Window = o.Int("window", defaultWindow, 1, group.MaxHeld)
@@ -65,12 +65,12 @@ func beginPull(ctx context.Context, r *Request) (m *Member, want Want, end func(
 	if err != nil {
 		return nil, want, nil, err
 	}
-	place, release, err := r.Session.members.claim(r.groupName())
+	seat, release, err := r.Session.members.claim(r.groupName())
 	if err != nil {
 		return nil, want, nil, err
 	}
 	var sit func()
-	if m, err = r.Session.members.join(ctx, r, place, ask); err == nil {
+	if m, err = r.Session.members.join(ctx, r, seat, ask); err == nil {
 		sit, err = m.stand(ask.want.Lease)
 	}
 	if err != nil {
@@ -138,7 +138,7 @@ func (r *Request) sendHaul(m *Member, haul Haul, batches bool) (count int, err e
 		run := &haul.Runs[i]
 		for len(run.Grants) > 0 {
 			if err := out.sendGrants(run); err != nil {
-				m.GiveBack(haul.Runs[i:])
+				m.giveBack(haul.Runs[i:])
 				return out.Count, err
 			}
 		}

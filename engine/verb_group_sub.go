@@ -24,7 +24,7 @@ func subscribe(ctx context.Context, r *Request) error {
 	if !s.Conn.Go(func(ctx context.Context) {
 		defer end()
 		<-answered
-		stream.stream(ctx, m, want)
+		stream.feed(ctx, m, want)
 	}) {
 		end()
 		return protocol.Unavailable.Errorf("%d tagged requests and subscriptions are running already; end one", protocol.MaxTagged)
@@ -34,8 +34,8 @@ func subscribe(ctx context.Context, r *Request) error {
 	return ErrAnswered
 }
 
-// stream sends a subscription's messages until its member leaves or its client can answer no more.
-func (r *Request) stream(ctx context.Context, m *Member, want Want) {
+// feed sends a subscription's messages until its member leaves or its client can answer no more.
+func (r *Request) feed(ctx context.Context, m *Member, want Want) {
 	conn, patience := r.Session.Conn, want.Wait
 	for want.Wait = forever; ; r.Out = protocol.Reuse(r.Out) {
 		haul, _, err := r.deliver(ctx, m, want, patience)

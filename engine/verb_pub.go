@@ -24,14 +24,14 @@ func (s *Session) publish(mayWait bool, f *protocol.Frame) error {
 		if !mayWait {
 			return errMustWait
 		}
-		t, s.created, err = s.broker.openTopic(context.Background(), string(f.Args[0]), number)
+		t, s.created, err = s.broker.openTopicFor(context.Background(), string(f.Args[0]), number)
 	}
 	if err != nil {
 		return err
 	}
 	var p *Partition
 	if number == anyPartition {
-		p, err = s.Publisher.Place(t, m)
+		p, err = s.Publisher.place(t, m)
 	} else {
 		p, err = t.Partition(number)
 	}

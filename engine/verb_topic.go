@@ -90,7 +90,7 @@ func topicRoute(ctx context.Context, r *Request) error {
 	}
 	t, err := r.Topic()
 	if create && errors.Is(err, protocol.NoTopic) {
-		t, err = r.OpenTopic(ctx)
+		t, err = r.openTopic(ctx)
 	}
 	if err != nil {
 		return err
