@@ -6,9 +6,11 @@
 //	control.go             follows the state machine's plan, as master.go or as replica.go
 //	sender.go, stream.go   what a master sends a replica, and the format of it
 //	repair.go              mends damage from another broker's copy
-//	catalog.go, routes.go  keep topics and routes as ZooKeeper has them
-//	forward.go, relay*.go  take plain clients' requests to the right master, over peer.go
-//	commands.go            what operators ask of a cluster
+//	catalog.go, routes.go  keep topics and routes as ZooKeeper has them; groups.go does so for groups
+//	peer.go, link.go       a connection to another broker (see handshake.go), and requests that share one
+//	forward.go, relay*.go  take plain clients' requests to the right master
+//	mesh.go                keeps a connection to every other broker, for core NATS
+//	commands.go            what operators ask of a cluster, with status.go, handover.go and retire.go
 //
 // It imports protocol, the engine and its own sub-packages.
 package cluster
@@ -111,22 +113,3 @@ func (c *Cluster) spawn(work func()) {
 	}
 	c.running.Go(work)
 }
-
-func nudge(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
-}
-
-// pause waits a while, and reports whether the context is still live.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
-
-// retryAfter is the pause after so many failures in a row: quick at first, as a failover is.
-func retryAfter(failures int) time.Duration { return 2 * time.Millisecond << min(failures, 6) }

@@ -99,8 +99,8 @@ func (c *Cluster) step(event func()) shard.Plan {
 	return plan
 }
 
-// report is step for a rare event, after which a proposal may be due.
-func (c *Cluster) report(event func()) {
+// stepAndWake is step for a rare event, after which a proposal may be due.
+func (c *Cluster) stepAndWake(event func()) {
 	c.step(event)
 	nudge(c.wakeControl)
 }
@@ -139,7 +139,7 @@ func (c *Cluster) storeVow(vow shard.Vow) {
 		pause(c.ctx, time.Second)
 		return
 	}
-	c.report(func() { c.machine.Stored(vow) })
+	c.stepAndWake(func() { c.machine.Stored(vow) })
 }
 
 func (c *Cluster) propose() {
@@ -158,7 +158,7 @@ func (c *Cluster) propose() {
 		} else if err != nil && c.ctx.Err() == nil {
 			c.logger.Warn("cannot change the shard in ZooKeeper", "error", err)
 		}
-		c.report(func() { c.machine.Proposed(node, outcome) })
+		c.stepAndWake(func() { c.machine.Proposed(node, outcome) })
 	})
 }
 

@@ -2,8 +2,8 @@ package cluster
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
-	"fmt"
 
 	"github.com/imagomq/imago/cluster/registry"
 	"github.com/imagomq/imago/engine"
@@ -54,26 +54,45 @@ func (c *Cluster) hasGroups(t *engine.Topic) bool {
 	return c.broker.Store().Find(log.ID{Topic: t.ID, Kind: log.Groups}) != nil
 }
 
-// checkConsumed says who may still want this shard's messages of a topic.
-func (c *Cluster) checkConsumed(ctx context.Context, t *engine.Topic) error {
-	term, err := c.broker.Term()
+// Locate implements engine.Cluster.
+func (c *Cluster) Locate(ctx context.Context, t *engine.Topic, at protocol.Position) (map[int]uint64, error) {
+	request := protocol.Frame{Verb: protocol.Locate, Args: [][]byte{[]byte(t.Name), []byte(at.String())}}
+	offsets := map[int]uint64{}
+	masters := links{cluster: c}
+	var done context.CancelFunc
+	masters.ctx, done = context.WithCancel(c.ctx)
+	defer done()
+	for _, shard := range shardsOf(t.Definition()) {
+		if shard == c.options.Shard {
+			continue
+		}
+		err := c.persist(ctx, t.Name, func() error {
+			master, err := masters.to(shard)
+			if err != nil {
+				return err
+			}
+			_, err = master.ask(ctx, request, func(f *protocol.Frame) error { return json.Unmarshal(f.Payload, &offsets) })
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return offsets, nil
+}
+
+func (c *Cluster) answerLocate(ctx context.Context, r *engine.Request, _ *peerSession) error {
+	at, err := protocol.ParsePosition(string(r.Args[1]))
+	if err != nil {
+		return protocol.AsError(err, protocol.Syntax)
+	}
+	t, err := r.Topic()
 	if err != nil {
 		return err
 	}
-	names := c.view.GroupNames(t.ID)
-	if len(names) == 0 {
-		return fmt.Errorf("no group has read its messages of %s, so wait for them to expire", t.Name)
+	offsets, err := engine.LocateEach(ctx, t.Local(), at)
+	if err != nil {
+		return err
 	}
-	for _, name := range names {
-		g, err := term.Group(ctx, t, name)
-		if err != nil {
-			return err
-		}
-		if report, err := g.Report(); err != nil {
-			return err
-		} else if report.Lag > 0 || len(report.Cursors) == 0 {
-			return fmt.Errorf("the group %s has not finished its messages of %s, so wait for it", name, t.Name)
-		}
-	}
-	return nil
+	return engine.SendRow(r, offsets)
 }

@@ -51,7 +51,7 @@ func (c *Cluster) lead(ctx context.Context, epoch uint32) {
 		cluster: c, ctx: ctx, term: term, failures: failures, paused: true,
 		accounts: map[*log.Log]*account{}, waiting: map[*account]time.Time{}, senders: map[*sender]struct{}{},
 	}
-	c.report(m.begin)
+	c.stepAndWake(m.begin)
 	c.catalog.markAll()
 	_ = c.repairs.caughtUp() // a failure ends the term
 	defer c.step(func() { c.master = nil })
@@ -97,7 +97,7 @@ func (c *Cluster) beginTerm(ctx context.Context, epoch uint32, failures uint64) 
 func (c *Cluster) giveUpEpoch(ctx context.Context) {
 	if ctx.Err() == nil {
 		damaged := c.repairs.isDamaged()
-		c.report(func() {
+		c.stepAndWake(func() {
 			c.machine.SetDamaged(damaged)
 			c.machine.Recovered()
 		})
@@ -114,17 +114,6 @@ func (m *master) begin() {
 			}
 		}
 	})
-}
-
-// advanceHandover tells the machine of each step that a handover has taken.
-func (m *master) advanceHandover() {
-	c := m.cluster
-	if c.currentPlan().HandingOver && !m.term.Unacked() {
-		c.report(c.machine.Drained)
-	}
-	if plan := c.currentPlan(); plan.HandingOver && !plan.Accept && c.broker.SyncAdmitted() == nil {
-		c.report(c.machine.Flushed)
-	}
 }
 
 // failStalled fails the requests that have waited too long for a commit, for as long as none comes.

@@ -2,8 +2,11 @@ package cluster
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/imagomq/imago/engine"
 	"github.com/imagomq/imago/protocol"
@@ -172,4 +175,30 @@ func (y *relay) read(shard string, ask func(*link) error) error {
 		replica.fail(nil)
 	}
 	return err
+}
+
+// rows asks a broker for the ROWs of a request.
+func rows[T any](ctx context.Context, l *link, request protocol.Frame) (all []T, err error) {
+	_, err = l.ask(ctx, request, func(f *protocol.Frame) error {
+		var row T
+		all = append(all, row)
+		return json.Unmarshal(f.Payload, &all[len(all)-1])
+	})
+	return all, err
+}
+
+// withOption returns the request with an option set, or without it if the value is "".
+func withOption(f protocol.Frame, name, value string) protocol.Frame {
+	f.Options = slices.DeleteFunc(slices.Clone(f.Options), func(o protocol.Option) bool { return o.Is(name) })
+	if value != "" {
+		f.Options = append(f.Options, protocol.Option{Name: []byte(name), Value: []byte(value)})
+	}
+	return f
+}
+
+func withWait(f *protocol.Frame, wait time.Duration) protocol.Frame {
+	if wait <= 0 {
+		return withOption(*f, "wait", "")
+	}
+	return withOption(*f, "wait", protocol.FormatDuration(wait))
 }

@@ -148,7 +148,7 @@ func (s *subscription) keep(ctx context.Context, linger time.Duration) {
 			return
 		case <-inputEnded:
 			inputEnded, lingerUntil = nil, time.Now().Add(linger)
-		case <-time.After(pullRound):
+		case <-time.After(roundWait):
 		}
 		if inputEnded == nil && (s.member.delivered.Load() || time.Now().After(lingerUntil)) {
 			return

@@ -26,7 +26,7 @@ func (c *Cluster) follow(ctx context.Context, plan shard.Plan) {
 		// A master that could spare this broker has long since dropped it, and then it cannot stand. One
 		// that could not is stalled, though it may still be registered.
 		if time.Since(since) > c.stallLimit() {
-			c.report(func() { c.machine.Unreachable(plan.Epoch) })
+			c.stepAndWake(func() { c.machine.Unreachable(plan.Epoch) })
 		}
 		const persistent = 10
 		if streamed || failures == persistent {
@@ -62,7 +62,7 @@ func (c *Cluster) followOnce(ctx context.Context, plan shard.Plan) (streamed boo
 	}
 	p, err := c.dial(ctx, address)
 	if errors.Is(err, syscall.ECONNREFUSED) || err == nil && p.member != plan.Master {
-		c.report(func() { c.machine.Unreachable(plan.Epoch) })
+		c.stepAndWake(func() { c.machine.Unreachable(plan.Epoch) })
 	}
 	if err != nil {
 		return false, err
@@ -242,7 +242,7 @@ func (r *replica) rewind() error {
 	clear(r.resumes)
 	if !r.streamed {
 		r.streamed = true
-		c.report(c.machine.Reached)
+		c.stepAndWake(c.machine.Reached)
 	}
 	return nil
 }

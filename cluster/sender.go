@@ -90,7 +90,7 @@ func (a *account) history() shard.History {
 func (c *Cluster) openStream(conn protocol.Conn, peer *peerSession, epoch uint32) (err error) {
 	s := &sender{conn: conn, wake: make(chan struct{}, 1), due: map[*account]struct{}{}, sent: map[*log.Log]*account{}}
 	var replaced []*sender
-	c.report(func() {
+	c.stepAndWake(func() {
 		if s.master = c.master; s.master == nil {
 			err = errDeposed
 			return
@@ -146,7 +146,7 @@ func (s *sender) reconcile(replica map[log.ID]shard.History) map[*log.Log]uint64
 
 func (s *sender) close() {
 	s.conn.Abort()
-	s.master.cluster.report(func() {
+	s.master.cluster.stepAndWake(func() {
 		s.stream.Close()
 		delete(s.master.senders, s)
 	})

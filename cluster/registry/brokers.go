@@ -39,7 +39,7 @@ type claim struct {
 func (r *Registry) Register(ctx context.Context, broker Broker) error {
 	c := &claim{Broker: broker, record: encode(broker)}
 	r.claim.Store(c)
-	signal(r.claimed)
+	nudge(r.claimed)
 	held := func() bool { return r.view.holds == c }
 	err := r.await(ctx, func() bool { return held() || r.view.clash != nil })
 	if err == nil {

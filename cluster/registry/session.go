@@ -43,7 +43,7 @@ func dial(ctx context.Context, o Options) (*session, error) {
 			}
 			connected, again = true, true
 			giveUp.Stop()
-			signal(reconnected)
+			nudge(reconnected)
 		case e.State == zk.StateExpired:
 			cancel()
 		case e.State == zk.StateDisconnected && connected:

@@ -68,7 +68,7 @@ func (s *socket) Read(p []byte) (int, error) {
 func (s *socket) Write(packet []byte) (int, error) {
 	const opcodeAt, setWatches = 8, 101
 	if len(packet) >= opcodeAt+4 && binary.BigEndian.Uint32(packet[opcodeAt:]) == setWatches {
-		signal(s.renewed)
+		nudge(s.renewed)
 	}
 	return s.Conn.Write(packet)
 }

@@ -150,10 +150,10 @@ func (v *View) update(change func()) {
 	change()
 	close(v.moved)
 	v.moved = make(chan struct{})
-	signal(v.changed)
+	nudge(v.changed)
 }
 
-func signal(c chan struct{}) {
+func nudge(c chan struct{}) {
 	select {
 	case c <- struct{}{}:
 	default:
