@@ -77,8 +77,8 @@ func (c *Cluster) followOnce(ctx context.Context, plan shard.Plan) (streamed boo
 	}
 	defer tenure.End(errDeposed)
 
-	var helpers sync.WaitGroup
-	defer helpers.Wait()
+	var running sync.WaitGroup
+	defer running.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	context.AfterFunc(ctx, p.close)
@@ -94,8 +94,8 @@ func (c *Cluster) followOnce(ctx context.Context, plan shard.Plan) (streamed boo
 	if err := r.greet(plan.Epoch); err != nil {
 		return false, err
 	}
-	helpers.Go(r.sendAcks)
-	helpers.Go(r.trimLogs)
+	running.Go(r.sendAcks)
+	running.Go(r.trimLogs)
 	err = r.receive()
 	return r.streamed, err
 }

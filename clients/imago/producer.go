@@ -253,9 +253,9 @@ func (p *Producer) announce() {
 // run owns the producer's goroutines. Once they have ended, it fails whatever is left.
 func (p *Producer) run() {
 	defer close(p.stopped)
-	var helpers sync.WaitGroup
-	helpers.Go(p.followRoutes)
-	helpers.Go(func() {
+	var running sync.WaitGroup
+	running.Go(p.followRoutes)
+	running.Go(func() {
 		for p.ctx.Err() == nil {
 			select {
 			case <-p.wakeCallbacks:
@@ -265,7 +265,7 @@ func (p *Producer) run() {
 		}
 	})
 	p.steward()
-	helpers.Wait()
+	running.Wait()
 
 	p.mu.Lock()
 	p.closed = true

@@ -76,7 +76,7 @@ type acking struct {
 	count    int
 }
 
-func (c *client) handleAck(wait *waiting, m *message) (done bool) {
+func (c *client) handleAck(wait *waitPermit, m *message) (done bool) {
 	names, offset, named := parseAckSubject(m.subject)
 	answer, known := parseAck(m.payload)
 	if !named || !known {
@@ -94,7 +94,7 @@ func (c *client) handleAck(wait *waiting, m *message) (done bool) {
 		a.apply(answer, offset)
 	}
 	if next, wantsNext := bytes.CutPrefix(m.payload, []byte("+NXT")); wantsNext && len(m.reply) > 0 {
-		c.pull(a.to, m.reply, next)
+		c.submitPull(a.to, m.reply, next)
 	} else if len(m.reply) > 0 {
 		a.replies = append(a.replies, bytes.Clone(m.reply))
 	}

@@ -48,7 +48,7 @@ type request struct {
 	reply, body                []byte
 }
 
-func (c *client) handleJetStream(wait *waiting, m *message) (done bool) {
+func (c *client) handleJetStream(wait *waitPermit, m *message) (done bool) {
 	switch {
 	case hasPrefix(m.subject, ackPrefix):
 		return c.handleAck(wait, m)

@@ -101,7 +101,7 @@ func (s *Server) createConsumer(ctx context.Context, st *stream, config consumer
 		if others, err := s.consumersOf(ctx, st); err != nil {
 			return nil, err
 		} else if len(others) >= limit {
-			return nil, errTooManyConsumer
+			return nil, errTooManyConsumers
 		}
 	}
 	term, err := s.term(ctx, st)

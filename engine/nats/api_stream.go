@@ -227,21 +227,6 @@ func (s *Server) describeOwnStream(ctx context.Context, st *stream) ([]byte, err
 	return encode(streamInfo{Config: st.config, Created: st.definition.Created, State: state, Now: time.Now().UTC()}), nil
 }
 
-// each visits the committed messages in a range of offsets. Errors are those of log.Log.Read.
-func (st *stream) each(from, until uint64, visit func(offset uint64, unixMilli int64, m *protocol.Message)) error {
-	var scratch []byte
-	var m protocol.Message
-	return st.partition.Log.Each(from, until, func(b protocol.Batch) error {
-		records, err := b.Records(&scratch)
-		for offset := b.Offset(); offset < until && records.Next(&m); offset++ {
-			if offset >= from {
-				visit(offset, b.Time(), &m)
-			}
-		}
-		return err
-	})
-}
-
 func streamPurge(ctx context.Context, r *request) ([]byte, error) {
 	var wanted struct {
 		Seq  uint64 `json:"seq"`

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -94,15 +93,15 @@ func (c *client) Do(ctx context.Context, f *protocol.Frame) {
 	if f.Verb == protocol.Connect {
 		c.connect(ctx, f)
 	} else {
-		c.handle(&waiting{ctx}, f)
+		c.handle(&waitPermit{ctx}, f)
 	}
 }
 
-// waiting is a handler's leave to wait. One that has none and would need it does nothing, and
+// waitPermit is a handler's leave to wait. One that has none and would need it does nothing, and
 // returns false.
-type waiting struct{ ctx context.Context }
+type waitPermit struct{ ctx context.Context }
 
-func (c *client) handle(wait *waiting, f *protocol.Frame) (done bool) {
+func (c *client) handle(wait *waitPermit, f *protocol.Frame) (done bool) {
 	switch {
 	case f.Err != nil && c.remote != nil:
 		c.server.broker.Logger().Warn("dropped a NATS message from another broker", "broker", c.options.Peer, "error", f.Err)
@@ -227,79 +226,6 @@ func (c *client) push(data []byte) {
 }
 
 func (c *client) unsent() int { return c.conn.Unsent() }
-
-// weight is about how much memory a subscription takes.
-func (sub *subscription) weight() int {
-	const perToken = 256
-	return len(sub.subject) + len(sub.queue) + len(sub.sid) + perToken*(1+strings.Count(sub.subject, "."))
-}
-
-func (c *client) handleSubscribe(f *protocol.Frame) {
-	if !c.admits(f.Args, invalidSubject) {
-		return
-	}
-	sub := &subscription{client: c, sid: string(f.Args[len(f.Args)-1])}
-	if sub.subject = string(f.Args[0]); len(f.Args) == 3 {
-		sub.queue = string(f.Args[1])
-	}
-	sub.private = isPrivate(sub.subject)
-	switch {
-	case !isPattern(sub.subject):
-		c.warn(invalidSubject)
-	case !c.maySubscribe(sub):
-		text := "Permissions Violation for Subscription to " + strconv.Quote(sub.subject)
-		if sub.queue != "" {
-			text += " using queue " + strconv.Quote(sub.queue)
-		}
-		c.warn(text)
-	case !c.subscribe(sub):
-		c.warn(tooManySubs)
-	default:
-		c.confirm()
-	}
-}
-
-// subscribe reports whether there is room. A sid that is in use keeps its subscription.
-func (c *client) subscribe(sub *subscription) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.subs[sub.sid] != nil {
-		return true
-	}
-	if len(c.subs) >= MaxSubscriptions || c.subscribed+sub.weight() > maxSubscribed {
-		return false
-	}
-	c.subs[sub.sid] = sub
-	c.subscribed += sub.weight()
-	c.server.router.add(sub)
-	return true
-}
-
-func (c *client) handleUnsubscribe(f *protocol.Frame) {
-	var limit uint64
-	if len(f.Args) == 2 {
-		limit, _ = parseNumber(f.Args[1])
-	}
-	c.mu.Lock()
-	sub := c.subs[string(f.Args[0])]
-	c.mu.Unlock()
-	if sub != nil {
-		if sub.limit.Store(limit); sub.delivered.Load() >= limit {
-			c.unsubscribe(sub)
-		}
-	}
-	c.confirm()
-}
-
-func (c *client) unsubscribe(sub *subscription) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.subs[sub.sid] == sub {
-		delete(c.subs, sub.sid)
-		c.subscribed -= sub.weight()
-		c.server.router.remove(sub)
-	}
-}
 
 func parseNumber(digits []byte) (uint64, bool) {
 	n, err := strconv.ParseUint(string(digits), 10, 63)

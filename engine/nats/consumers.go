@@ -130,7 +130,7 @@ func (s *Server) finishBelow(st *stream, offset uint64) {
 
 // reach finds the consumer that a message is for. If it returns none and yet is done, it has passed
 // the message on to the master, or refused it.
-func (c *client) reach(wait *waiting, names []byte, m *message) (_ *consumer, done bool) {
+func (c *client) reach(wait *waitPermit, names []byte, m *message) (_ *consumer, done bool) {
 	streamName, name, _ := bytes.Cut(names, []byte("."))
 	st := c.server.streams().byName[string(streamName)]
 	switch {

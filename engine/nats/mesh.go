@@ -2,12 +2,10 @@ package nats
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"io"
 	"strconv"
 	"sync"
-	"time"
 
 	"github.com/imagomq/imago/protocol"
 )
@@ -84,13 +82,13 @@ func (l *link) take(spare []byte) []byte {
 // their advertised addresses, and each keeps one link to every other.
 func (s *Server) Link(ctx context.Context, self, peer string, conn io.ReadWriteCloser) error {
 	ctx, cut := context.WithCancelCause(ctx)
-	var helpers sync.WaitGroup
-	defer helpers.Wait()
-	helpers.Go(func() {
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() {
 		_, err := io.Copy(io.Discard, conn)
 		cut(errors.Join(io.EOF, err))
 	})
-	helpers.Go(func() {
+	running.Go(func() {
 		<-ctx.Done()
 		_ = conn.Close()
 	})
@@ -131,7 +129,7 @@ func (r *router) detach(peer string, l *link) {
 	}
 }
 
-func (c *client) handlePeer(wait *waiting, f *protocol.Frame) (done bool) {
+func (c *client) handlePeer(wait *waitPermit, f *protocol.Frame) (done bool) {
 	if f.Verb == wantVerb || f.Verb == unwantVerb {
 		c.noteInterest(f)
 		return true
@@ -168,57 +166,5 @@ func (c *client) noteInterest(f *protocol.Frame) {
 	case sub != nil && f.Verb == unwantVerb:
 		delete(c.remote, in)
 		c.server.router.remove(sub)
-	}
-}
-
-// leads reports whether this broker is the master of a stream.
-func (s *Server) leads(st *stream) bool {
-	_, err := s.broker.Term()
-	return err == nil && st.partition.IsLocal()
-}
-
-func (s *Server) linkToMaster(st *stream) *link {
-	return s.router.link(s.broker.Brokers()[st.partition.Shard].Master)
-}
-
-// reaches reports whether this broker is the master of a stream, or has a link to it.
-func (s *Server) reaches(st *stream) bool { return s.leads(st) || s.linkToMaster(st) != nil }
-
-// awaitMaster gives a failover some time.
-func (s *Server) awaitMaster(ctx context.Context, st *stream) {
-	for deadline := time.Now().Add(patience); !s.reaches(st) && ctx.Err() == nil && time.Now().Before(deadline); {
-		time.Sleep(stallTime)
-	}
-}
-
-// forward sends a request to the master of its stream, which answers on the reply subject. It
-// reports whether there is a way there.
-func (s *Server) forward(out *outbox, st *stream, m *message) bool {
-	l := s.linkToMaster(st)
-	if l != nil {
-		parcel := out.parcelFor(l)
-		out.wrap(appendRelayed(*parcel, askVerb, m, ""))
-	}
-	return l != nil
-}
-
-// ask makes a request of this broker's own to the master of a stream.
-func (s *Server) ask(ctx context.Context, st *stream, subject string) ([]byte, error) {
-	s.awaitMaster(ctx, st)
-	sub := &subscription{interest: interest{subject: inboxPrefix + rand.Text()}, answer: make(chan []byte, 1)}
-	s.router.add(sub)
-	defer s.router.remove(sub)
-	out := outbox{router: &s.router}
-	if !s.forward(&out, st, &message{subject: []byte(subject), reply: []byte(sub.subject)}) {
-		return nil, errUnavailable
-	}
-	out.flush()
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	select {
-	case answer := <-sub.answer:
-		return answer, nil
-	case <-ctx.Done():
-		return nil, errUnavailable
 	}
 }

@@ -49,7 +49,7 @@ type outbox struct {
 // outboxSize is how much an outbox gathers before it writes.
 const outboxSize = 256 << 10
 
-var parcels = sync.Pool{New: func() any { return new([]byte) }}
+var spareParcels = sync.Pool{New: func() any { return new([]byte) }}
 
 func (o *outbox) match(subject []byte) []*subscription {
 	r := o.router
@@ -134,7 +134,7 @@ func (o *outbox) deliver(m *message, sub *subscription) bool {
 		l := o.router.link(sub.peer)
 		if l != nil {
 			parcel := o.parcelFor(l)
-			o.wrap(appendRelayed(*parcel, passVerb, m, sub.queue))
+			o.putBack(appendRelayed(*parcel, passVerb, m, sub.queue))
 		}
 		return l != nil
 	case c == m.except || !c.mayReceive(sub, m.subject, m.topic):
@@ -146,7 +146,7 @@ func (o *outbox) deliver(m *message, sub *subscription) bool {
 	}
 	if count <= limit {
 		parcel := o.parcelFor(c)
-		o.wrap(appendMessage(*parcel, m, sub.sid, c.options.Headers))
+		o.putBack(appendMessage(*parcel, m, sub.sid, c.options.Headers))
 	}
 	return count <= limit
 }
@@ -178,14 +178,14 @@ func (o *outbox) parcelFor(to receiver) *[]byte {
 		if o.parcels == nil {
 			o.parcels = map[receiver]*[]byte{}
 		}
-		o.parcel = parcels.Get().(*[]byte)
+		o.parcel = spareParcels.Get().(*[]byte)
 		o.parcels[to] = o.parcel
 	}
 	return o.parcel
 }
 
-// wrap takes the last parcel back, now longer.
-func (o *outbox) wrap(parcel []byte) {
+// putBack takes the last parcel back, now longer.
+func (o *outbox) putBack(parcel []byte) {
 	o.size += len(parcel) - len(*o.parcel)
 	*o.parcel = parcel
 }
@@ -197,7 +197,7 @@ func (o *outbox) flush() {
 			o.congested = o.congested || to.unsent() > congested
 		}
 		*parcel = protocol.Reuse(*parcel)
-		parcels.Put(parcel)
+		spareParcels.Put(parcel)
 	}
 	clear(o.parcels)
 	o.last, o.parcel, o.size = nil, nil, 0

@@ -85,7 +85,7 @@ func parsePull(body []byte, config *consumerConfig) (p *pull, refusal string) {
 	return p, ""
 }
 
-func (c *client) handleNext(wait *waiting, m *message) (done bool) {
+func (c *client) handleNext(wait *waitPermit, m *message) (done bool) {
 	names := m.subject[len(nextPrefix):]
 	name, _, _ := bytes.Cut(names, []byte("."))
 	if st := c.server.streams().byName[string(name)]; st != nil && c.remote == nil && !c.server.reaches(st) {
@@ -96,12 +96,12 @@ func (c *client) handleNext(wait *waiting, m *message) (done bool) {
 	}
 	to, done := c.reach(wait, names, m)
 	if to != nil {
-		c.pull(to, m.reply, m.payload)
+		c.submitPull(to, m.reply, m.payload)
 	}
 	return done
 }
 
-func (c *client) pull(from *consumer, reply, body []byte) {
+func (c *client) submitPull(from *consumer, reply, body []byte) {
 	if c.acking.to != nil {
 		c.acking.finish() // they make room for this pull
 	}

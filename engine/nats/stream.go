@@ -145,3 +145,18 @@ func chooseClaimant(claimants []*stream) (chosen *stream) {
 	}
 	return chosen
 }
+
+// each visits the committed messages in a range of offsets. Errors are those of log.Log.Read.
+func (st *stream) each(from, until uint64, visit func(offset uint64, unixMilli int64, m *protocol.Message)) error {
+	var scratch []byte
+	var m protocol.Message
+	return st.partition.Log.Each(from, until, func(b protocol.Batch) error {
+		records, err := b.Records(&scratch)
+		for offset := b.Offset(); offset < until && records.Next(&m); offset++ {
+			if offset >= from {
+				visit(offset, b.Time(), &m)
+			}
+		}
+		return err
+	})
+}
