@@ -2,10 +2,7 @@ package cli
 
 import (
 	"fmt"
-	"os"
-	"time"
 
-	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 
 	"github.com/imagomq/imago/engine/disk"
@@ -56,18 +53,4 @@ func runCheck(cmd *cobra.Command, args []string) error {
 		err = fmt.Errorf("%s is damaged; the messages that are not listed can still be read", dir)
 	}
 	return err
-}
-
-// newByteProgress shows bytes done, if standard error is a terminal.
-func newByteProgress(what string) *progressbar.ProgressBar {
-	return progressbar.NewOptions64(-1,
-		progressbar.OptionSetVisibility(isTerminal(os.Stderr)),
-		progressbar.OptionSetWriter(os.Stderr),
-		progressbar.OptionSetDescription(what),
-		progressbar.OptionShowBytes(true),
-		progressbar.OptionShowCount(),
-		progressbar.OptionUseIECUnits(true),
-		progressbar.OptionSetSpinnerChangeInterval(0),
-		progressbar.OptionThrottle(200*time.Millisecond),
-		progressbar.OptionClearOnFinish())
 }

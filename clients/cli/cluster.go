@@ -46,7 +46,7 @@ func clusterStatusCommand() *cobra.Command {
 		})
 		for _, shard := range shards {
 			for _, warning := range shard.Warnings {
-				fmt.Fprintln(cmd.ErrOrStderr(), "imago: "+printable(warning))
+				notef(cmd, "%s", warning)
 			}
 		}
 		return err

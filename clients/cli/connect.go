@@ -1,10 +1,13 @@
 package cli
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
+	"fmt"
 	"os"
 	"strconv"
 	"strings"
@@ -112,4 +115,21 @@ func tlsConfig(cmd *cobra.Command) (*tls.Config, error) {
 		return nil, usagef("--tls-ca: %s holds no PEM certificate", path)
 	}
 	return &tls.Config{RootCAs: authorities}, nil
+}
+
+// withQuestion is withRequest for a command that asks first at a terminal.
+func withQuestion(cmd *cobra.Command, question func(args []string) string, run clientRun) *cobra.Command {
+	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask, even at a terminal")
+	return withClient(cmd, func(ctx context.Context, cmd *cobra.Command, client *imago.Client, args []string) error {
+		if !*yes && isTerminal(os.Stdin) && isTerminal(os.Stderr) {
+			fmt.Fprint(cmd.ErrOrStderr(), question(args), " [y/N] ")
+			answer, _ := interruptible(ctx, func() (string, error) { return bufio.NewReader(os.Stdin).ReadString('\n') })
+			if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+				return errors.New("nothing was changed")
+			}
+		}
+		ctx, cancel := withTimeout(ctx, cmd)
+		defer cancel()
+		return run(ctx, cmd, client, args)
+	})
 }

@@ -40,8 +40,8 @@ type usageError struct{ error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// report prints an error with what to do next, and returns the exit code.
-func report(cmd *cobra.Command, err error) int {
+// reportError prints an error with what to do next, and returns the exit code.
+func reportError(cmd *cobra.Command, err error) int {
 	code, advice := classify(cmd, err)
 	if code == 0 || code == exitBrokenPipe {
 		return code

@@ -9,9 +9,7 @@ import (
 	"io"
 	"os"
 	"sync/atomic"
-	"time"
 
-	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 
 	"github.com/imagomq/imago/clients/imago"
@@ -58,18 +56,6 @@ func publishLines(ctx context.Context, cmd *cobra.Command, producer *imago.Produ
 		_ = progress.Set64(stored)
 	}
 	return nil
-}
-
-// newProgress counts on standard error, if wanted and that is a terminal.
-func newProgress(what string, wanted bool) *progressbar.ProgressBar {
-	return progressbar.NewOptions64(-1,
-		progressbar.OptionSetVisibility(wanted && isTerminal(os.Stderr)),
-		progressbar.OptionSetWriter(os.Stderr),
-		progressbar.OptionSetDescription(what),
-		progressbar.OptionShowCount(),
-		progressbar.OptionSetSpinnerChangeInterval(0),
-		progressbar.OptionThrottle(200*time.Millisecond),
-		progressbar.OptionClearOnFinish())
 }
 
 // lineSplitter splits its input at LF. It tells of its progress once for each read, not for each line.

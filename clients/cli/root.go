@@ -53,7 +53,7 @@ func Main(version string) int {
 	if err != nil && !ran {
 		err = usageError{err}
 	}
-	return report(cmd, err)
+	return reportError(cmd, err)
 }
 
 func rootCommand(version string) *cobra.Command {

@@ -1,12 +1,10 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -108,23 +106,6 @@ func withConfirmation(cmd *cobra.Command, question string, change func(*imago.Cl
 		func(ctx context.Context, _ *cobra.Command, client *imago.Client, args []string) error {
 			return change(client, ctx, args[0])
 		})
-}
-
-// withQuestion is withRequest for a command that asks first at a terminal.
-func withQuestion(cmd *cobra.Command, question func(args []string) string, run clientRun) *cobra.Command {
-	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask, even at a terminal")
-	return withClient(cmd, func(ctx context.Context, cmd *cobra.Command, client *imago.Client, args []string) error {
-		if !*yes && isTerminal(os.Stdin) && isTerminal(os.Stderr) {
-			fmt.Fprint(cmd.ErrOrStderr(), question(args), " [y/N] ")
-			answer, _ := interruptible(ctx, func() (string, error) { return bufio.NewReader(os.Stdin).ReadString('\n') })
-			if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
-				return errors.New("nothing was changed")
-			}
-		}
-		ctx, cancel := withTimeout(ctx, cmd)
-		defer cancel()
-		return run(ctx, cmd, client, args)
-	})
 }
 
 func topicListCommand() *cobra.Command {
