@@ -117,7 +117,7 @@ func (f *follower) load(key string) error {
 	}
 	var id protocol.TopicID
 	if err := id.UnmarshalText([]byte(strings.TrimPrefix(folder, idsPath+"/"))); err != nil {
-		return errors.Join(ErrFormat, err)
+		return errors.Join(errFormat, err)
 	}
 	e, stat, err := read[[]byte](f.s, key)
 	if err == nil {

@@ -17,8 +17,8 @@ const MaxRecord = 1_000_000
 
 const format = 1
 
-// ErrFormat marks a record that this version of imago cannot read.
-var ErrFormat = errors.New("unreadable record in ZooKeeper")
+// errFormat marks a record that this version of imago cannot read.
+var errFormat = errors.New("unreadable record in ZooKeeper")
 
 // The folders and fixed nodes under the root.
 const (
@@ -58,9 +58,9 @@ func decode[T any](path string, data []byte) (envelope[T], error) {
 	err := json.Unmarshal(data, &e)
 	switch {
 	case e.Format > format:
-		return e, fmt.Errorf("%w: %s has format %d and this imago reads up to %d; upgrade it", ErrFormat, path, e.Format, format)
+		return e, fmt.Errorf("%w: %s has format %d and this imago reads up to %d; upgrade it", errFormat, path, e.Format, format)
 	case err != nil || e.Format < 1:
-		return e, fmt.Errorf("%w: %s was not written by imago; give cluster.root a path of its own", ErrFormat, path)
+		return e, fmt.Errorf("%w: %s was not written by imago; give cluster.root a path of its own", errFormat, path)
 	}
 	return e, nil
 }
@@ -102,7 +102,7 @@ func (s storedTopic) unpack() (protocol.Topic, error) {
 	topic.Shards = make([]string, len(s.Placement))
 	for partition, i := range s.Placement {
 		if i < 0 || i >= len(s.Shards) {
-			return topic, fmt.Errorf("%w: partition %d of topic %s has no shard", ErrFormat, partition, protocol.Excerpt(s.Name))
+			return topic, fmt.Errorf("%w: partition %d of topic %s has no shard", errFormat, partition, protocol.Excerpt(s.Name))
 		}
 		topic.Shards[partition] = s.Shards[i]
 	}

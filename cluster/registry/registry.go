@@ -31,8 +31,8 @@ type Options struct {
 	Logger         *slog.Logger // nil for slog.Default
 }
 
-// ErrOtherCluster marks a root that does not hold the cluster that was expected.
-var ErrOtherCluster = errors.New("the data folder belongs to another cluster")
+// errOtherCluster marks a root that does not hold the cluster that was expected.
+var errOtherCluster = errors.New("the data folder belongs to another cluster")
 
 // Registry is a connection to a cluster's records. It is safe for concurrent use.
 type Registry struct {
@@ -159,9 +159,9 @@ func (r *Registry) identify(s *session) (id string, err error) {
 	case err != nil:
 		return "", err
 	case stat == nil:
-		return "", fmt.Errorf("%w: it is of cluster %s, and %s holds none; correct cluster.root, or see docs/cluster.md if ZooKeeper's data is lost", ErrOtherCluster, want, s.root)
+		return "", fmt.Errorf("%w: it is of cluster %s, and %s holds none; correct cluster.root, or see docs/cluster.md if ZooKeeper's data is lost", errOtherCluster, want, s.root)
 	case want != "" && e.Value != want:
-		return "", fmt.Errorf("%w: it is of cluster %s, and %s holds %s; correct cluster.root, or use an empty folder", ErrOtherCluster, want, s.root, e.Value)
+		return "", fmt.Errorf("%w: it is of cluster %s, and %s holds %s; correct cluster.root, or use an empty folder", errOtherCluster, want, s.root, e.Value)
 	}
 	return e.Value, nil
 }
@@ -195,5 +195,5 @@ func found(s *session) error {
 	if exists, _, err := s.Exists(s.root + clusterPath); err != nil || exists {
 		return err
 	}
-	return fmt.Errorf("%w: %s holds nodes that imago did not write; give cluster.root a path of its own", ErrFormat, s.root)
+	return fmt.Errorf("%w: %s holds nodes that imago did not write; give cluster.root a path of its own", errFormat, s.root)
 }

@@ -110,10 +110,10 @@ func TestRootsAreApart(t *testing.T) {
 	}
 	o.ClusterID = a.View().ClusterID()
 	_, err := Open(within(t), o)
-	expect(t, err, ErrOtherCluster)
+	expect(t, err, errOtherCluster)
 	o.Root = server.Root()
 	_, err = Open(within(t), o)
-	expect(t, err, ErrOtherCluster)
+	expect(t, err, errOtherCluster)
 }
 
 func TestTopicsAndGroups(t *testing.T) {
@@ -298,7 +298,7 @@ func TestANewerFormatIsRefused(t *testing.T) {
 	s := open(t, o).session.Load()
 	_, err := s.Multi(s.create(topicsPath+"/t", []byte(`{"value":[],"format":2}`), 0))
 	expect(t, err, nil)
-	if _, err = Open(within(t), o); !errors.Is(err, ErrFormat) || !strings.Contains(err.Error(), "/topics/t has format 2") {
+	if _, err = Open(within(t), o); !errors.Is(err, errFormat) || !strings.Contains(err.Error(), "/topics/t has format 2") {
 		t.Fatal(err)
 	}
 }
@@ -315,9 +315,9 @@ func TestZooKeeperRestartsAndIsWiped(t *testing.T) {
 	until(t, other, hasBrokers(self))
 
 	expect(t, errors.Join(server.Wipe(), server.Restart()), nil)
-	until(t, r, func(v *View) bool { return errors.Is(v.Err(), ErrOtherCluster) })
+	until(t, r, func(v *View) bool { return errors.Is(v.Err(), errOtherCluster) })
 	equal(t, r.View().TopicNames(), []string{"t"})
-	expect(t, r.DeleteTopic(within(t), "t", 1), ErrOtherCluster)
+	expect(t, r.DeleteTopic(within(t), "t", 1), errOtherCluster)
 }
 
 func FuzzTopicRecord(f *testing.F) {
@@ -329,7 +329,7 @@ func FuzzTopicRecord(f *testing.F) {
 			_, err = e.Value.unpack()
 		}
 		if err != nil {
-			expect(t, err, ErrFormat)
+			expect(t, err, errFormat)
 		}
 	})
 }

@@ -62,11 +62,11 @@ func WriteFile(fsys FS, name string, data []byte) error {
 	return fsys.SyncDir(path.Dir(name))
 }
 
-// Seal appends the checksum that Unseal checks: a little-endian CRC-32C of all before it.
+// Seal appends the checksum that unseal checks: a little-endian CRC-32C of all before it.
 func Seal(data []byte) []byte { return le.AppendUint32(data, protocol.Checksum(data)) }
 
-// Unseal checks and removes what Seal appended.
-func Unseal(sealed []byte) (data []byte, ok bool) {
+// unseal checks and removes what Seal appended.
+func unseal(sealed []byte) (data []byte, ok bool) {
 	end := len(sealed) - 4
 	if end < 0 || le.Uint32(sealed[end:]) != protocol.Checksum(sealed[:end]) {
 		return nil, false
@@ -80,7 +80,7 @@ func ReadSealed(fsys FS, name string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	data, ok := Unseal(sealed)
+	data, ok := unseal(sealed)
 	if !ok {
 		return nil, fmt.Errorf("%s: %w", name, ErrDamaged)
 	}

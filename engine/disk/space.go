@@ -20,8 +20,8 @@ type Space struct {
 	lookBefore atomic.Int64 // look again once free is below this
 }
 
-// ReserveName is the name of the file that holds the reserve.
-const ReserveName = "reserve"
+// reserveName is the name of the file that holds the reserve.
+const reserveName = "reserve"
 
 // NewSpace returns a Space that has no room until Refresh is called.
 func NewSpace(fsys FS, reserve int64) *Space { return &Space{fs: fsys, reserve: reserve} }
@@ -64,12 +64,12 @@ func (s *Space) Refresh() error {
 }
 
 func (s *Space) takeReserve() error {
-	f, err := s.fs.Create(ReserveName)
+	f, err := s.fs.Create(reserveName)
 	if err != nil {
 		return err
 	}
 	if err = errors.Join(f.Allocate(s.reserve), f.Close()); err != nil {
-		return errors.Join(err, s.fs.Remove(ReserveName))
+		return errors.Join(err, s.fs.Remove(reserveName))
 	}
 	s.reserved.Store(true)
 	return nil
@@ -80,7 +80,7 @@ func (s *Space) Release() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.reserved.Store(false)
-	if err := s.fs.Remove(ReserveName); err != nil {
+	if err := s.fs.Remove(reserveName); err != nil {
 		return err
 	}
 	return s.fs.SyncDir(".") // some file systems reuse the blocks only once the removal is durable

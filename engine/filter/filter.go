@@ -90,22 +90,6 @@ func parseTags(tags string) ([]string, error) {
 	return slices.Compact(list), nil
 }
 
-// TagList is the tag option in its canonical form: sorted, and without repeats or spaces.
-func (f *Filter) TagList() string {
-	if f == nil {
-		return ""
-	}
-	return f.tagList
-}
-
-// Where is the expression as it was given, without the space around it. Compare filters with Equal.
-func (f *Filter) Where() string {
-	if f == nil || f.where == nil {
-		return ""
-	}
-	return f.where.source
-}
-
 // Equal reports whether two filters differ only in the order of tags, spacing and kind of quotes.
 func (f *Filter) Equal(other *Filter) bool {
 	if f == nil || other == nil {
