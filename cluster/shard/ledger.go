@@ -15,6 +15,8 @@ type ledger[L comparable] struct {
 	touched map[L]*account // those whose commit may have moved
 	streams []*Stream[L]
 
+	// waitSet is the replicas without which nothing commits: those that are in sync, those that may be
+	// by now, and those that are about to be proposed.
 	waitSet []Member
 	enough  bool // whether min_in_sync is met
 

@@ -15,15 +15,6 @@ type term[L comparable] struct {
 	handover handover
 }
 
-// WaitSet returns the replicas without which nothing commits: those that are in sync, those that may
-// be by now, and those that are about to be proposed. It is nil unless the broker leads.
-func (m *Machine[L]) WaitSet() []Member {
-	if m.term == nil {
-		return nil
-	}
-	return slices.Clone(m.term.waitSet)
-}
-
 // review moves the replicas and any handover along, and settles whom commits wait for.
 func (m *Machine[L]) review() {
 	t := m.term

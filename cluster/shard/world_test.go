@@ -182,7 +182,7 @@ func (w *world) lead(b *broker, epoch uint32) {
 // commit checks that what a master acknowledges is on the disk of everyone who could be elected.
 func (w *world) commit(b *broker, log int, offset uint64) {
 	w.expose(b, log, offset)
-	w.require(len(b.machine.WaitSet())+1 >= b.machine.node.MinInSync(w.minInSync), "a commit had too few copies")
+	w.require(len(b.machine.term.waitSet)+1 >= b.machine.node.MinInSync(w.minInSync), "a commit had too few copies")
 	w.checkCopies()
 }
 
