@@ -150,7 +150,7 @@ func (p *Producer) retire(b *batch) {
 	b.state = reported
 	p.buffered -= b.size
 	p.pending.remove(b)
-	p.announce()
+	p.progress.raise()
 	b.recycle()
 }
 

@@ -23,10 +23,10 @@ type seat struct {
 
 	mu       sync.Mutex
 	unsent   []answer
-	queued   uint64        // requests, in all
-	replied  uint64        // likewise
-	lastAck  uint64        // the place of the last ACK or NAK among them
-	progress chan struct{} // if anyone waits, closed at the next reply
+	queued   uint64 // requests, in all
+	replied  uint64 // likewise
+	lastAck  uint64 // the place of the last ACK or NAK among them
+	progress signal // raised at the next reply
 	naks     uint64
 	lanes    map[int]*answerLane
 	leaving  bool
@@ -160,10 +160,8 @@ func (s *seat) receive(f *protocol.Frame) error {
 	if f.Verb != protocol.OK || s.replied == s.queued {
 		return unexpected(f)
 	}
-	if s.replied++; s.progress != nil {
-		close(s.progress)
-		s.progress = nil
-	}
+	s.replied++
+	s.progress.raise()
 	return nil
 }
 
@@ -172,10 +170,7 @@ func (s *seat) settle(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for last := s.queued; s.replied < last; {
-		if s.progress == nil {
-			s.progress = make(chan struct{})
-		}
-		progress := s.progress
+		progress := s.progress.next()
 		s.mu.Unlock()
 		select {
 		case <-progress:

@@ -165,7 +165,7 @@ func (p *Producer) respread() {
 	for _, k := range p.links {
 		k.wake.ring()
 	}
-	p.announce()
+	p.progress.raise()
 }
 
 // scatter sends a batch's messages anew. The batch finishes when they all have.

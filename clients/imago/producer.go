@@ -77,9 +77,9 @@ type Producer struct {
 	pending  batchList // every batch whose outcome is not yet reported, oldest first
 	batches  uint64    // how many there have been
 	buffered int
-	called   []*batch      // finished, and waiting for their callbacks
-	failure  error         // the first since the last Flush
-	progress chan struct{} // if anyone waits, closed when a batch leaves pending or keys are placed
+	called   []*batch // finished, and waiting for their callbacks
+	failure  error    // the first since the last Flush
+	progress signal   // raised when a batch leaves pending or keys are placed
 }
 
 // NewProducer opens a topic for publishing, and creates it if the broker allows that. The context
@@ -199,7 +199,7 @@ func (p *Producer) Flush(ctx context.Context) error {
 func (p *Producer) Close(ctx context.Context) error {
 	p.mu.Lock()
 	p.closed = true
-	p.announce()
+	p.progress.raise()
 	p.mu.Unlock()
 	err := p.Flush(ctx)
 	p.cancel()
@@ -227,12 +227,9 @@ func (p *Producer) accept(ctx context.Context, m *Message) (*batch, error) {
 	return p.add(l, m, by), nil
 }
 
-// await releases the lock until the next announce.
+// await releases the lock until there is progress.
 func (p *Producer) await(ctx context.Context) error {
-	if p.progress == nil {
-		p.progress = make(chan struct{})
-	}
-	progress := p.progress
+	progress := p.progress.next()
 	p.mu.Unlock()
 	defer p.mu.Lock()
 	select {
@@ -240,13 +237,6 @@ func (p *Producer) await(ctx context.Context) error {
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
-	}
-}
-
-func (p *Producer) announce() {
-	if p.progress != nil {
-		close(p.progress)
-		p.progress = nil
 	}
 }
 
@@ -269,7 +259,7 @@ func (p *Producer) run() {
 
 	p.mu.Lock()
 	p.closed = true
-	p.announce()
+	p.progress.raise()
 	p.mu.Unlock()
 	p.linked.Wait()
 

@@ -3,7 +3,6 @@ package imago
 import (
 	"context"
 	"math/rand/v2"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -101,22 +100,6 @@ func (c *Client) fetchRoute(ctx context.Context, topic string, create bool) (*ro
 	}
 	c.learnBrokers(r)
 	return r, nil
-}
-
-// learnBrokers remembers a route's brokers, so that the client outlives its seeds.
-func (c *Client) learnBrokers(r *route) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if len(c.brokers) >= maxBrokers {
-		c.brokers = slices.Clone(c.seeds)
-	}
-	for _, shard := range r.Brokers {
-		for _, addr := range append([]string{shard.Master}, shard.Replicas...) {
-			if addr != "" && !slices.Contains(c.brokers, addr) {
-				c.brokers = append(c.brokers, addr)
-			}
-		}
-	}
 }
 
 func (r *route) fresh() bool {

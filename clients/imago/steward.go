@@ -28,9 +28,7 @@ func (p *Producer) steward() {
 			return
 		}
 		for p.tend() {
-			select {
-			case <-time.After(stewardTick):
-			case <-p.ctx.Done():
+			if !pause(p.ctx, stewardTick) {
 				return
 			}
 		}
@@ -157,10 +155,7 @@ func (p *Producer) followRoutes() {
 			p.failUnsent(err)
 		}
 		p.mu.Unlock()
-		select {
-		case <-time.After(routerPause):
-		case <-p.ctx.Done():
-		}
+		pause(p.ctx, routerPause)
 	}
 }
 

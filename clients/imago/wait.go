@@ -35,6 +35,34 @@ func (b bell) ring() {
 	}
 }
 
+// signal wakes all who wait for a change, and costs nothing while nobody does. Its owner's lock guards it.
+type signal struct{ waited chan struct{} }
+
+// next returns a channel that the next raise closes.
+func (s *signal) next() <-chan struct{} {
+	if s.waited == nil {
+		s.waited = make(chan struct{})
+	}
+	return s.waited
+}
+
+func (s *signal) raise() {
+	if s.waited != nil {
+		close(s.waited)
+		s.waited = nil
+	}
+}
+
+// pause waits a while, and reports whether it lasted to its end.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
 // backoff gives the pauses between tries. They stay short, so that a new master is found soon.
 type backoff struct{ last time.Duration }
 
@@ -60,9 +88,7 @@ func (c *Client) retry(ctx context.Context, try func() error) error {
 		case time.Since(since) > c.timeout:
 			return timeoutError(c.timeout, err)
 		}
-		select {
-		case <-time.After(pauses.next()):
-		case <-ctx.Done():
+		if !pause(ctx, pauses.next()) {
 			return fmt.Errorf("%w while retrying after: %w", ctx.Err(), err)
 		}
 	}
