@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/imagomq/imago/clients/imagotest"
 	"github.com/imagomq/imago/clients/imagotest/await"
@@ -17,15 +16,14 @@ import (
 // askUntil repeats a request until its reply has some text, and returns that reply.
 func askUntil(t *testing.T, c *telnet.Conn, request, want string) string {
 	t.Helper()
-	for deadline := time.Now().Add(time.Minute); ; time.Sleep(2 * time.Millisecond) {
-		reply := strings.Join(c.Ask(request), "\n")
-		if strings.Contains(reply, want) {
-			return reply
-		}
-		if time.Now().After(deadline) {
-			t.Fatalf("%s still gives\n%s\nwithout %s", request, reply, want)
-		}
+	var reply string
+	if !await.Holds(func() bool {
+		reply = strings.Join(c.Ask(request), "\n")
+		return strings.Contains(reply, want)
+	}) {
+		t.Fatalf("%s still gives\n%s\nwithout %s", request, reply, want)
 	}
+	return reply
 }
 
 // fill publishes the messages m0, m1 and so on, each in a batch of its own.

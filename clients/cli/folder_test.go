@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/clients/imagotest/process"
 	"github.com/imagomq/imago/engine/log"
 )
@@ -114,11 +115,10 @@ func TestArchiveRead(t *testing.T) {
 		o.run(lines[len(lines)-1], 0, "pub", "orders", "--key", letter)
 	}
 	var files []string
-	for deadline := time.Now().Add(time.Minute); len(files) < 3; time.Sleep(20 * time.Millisecond) {
-		if files = o.glob("archive/*/0/*.log"); time.Now().After(deadline) {
-			t.Fatalf("the archive has %v", files)
-		}
-	}
+	await.Until(t, "three segments are archived", func() bool {
+		files = o.glob("archive/*/0/*.log")
+		return len(files) >= 3
+	})
 	readAll := append([]string{"archive", "read"}, files...)
 	if stdout, _ := o.run("", 0, readAll...); stdout != strings.Join(lines[:3], "") {
 		t.Errorf("the archive reads as %.100q", stdout)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/imagomq/imago/clients/imagotest"
+	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/clients/imagotest/credentials"
 	"github.com/imagomq/imago/clients/imagotest/telnet"
 	"github.com/imagomq/imago/cluster/node"
@@ -97,12 +98,12 @@ func (s site) fetch(user, path string, edits ...func(*http.Request)) (status int
 // await asks until the answer holds some text.
 func (s site) await(path, text string) {
 	s.t.Helper()
-	for deadline := time.Now().Add(time.Minute); ; time.Sleep(20 * time.Millisecond) {
-		if _, body := s.fetch("root", path); strings.Contains(body, text) {
-			return
-		} else if time.Now().After(deadline) {
-			s.t.Fatalf("%s never held %q:\n%s", path, text, body)
-		}
+	var body string
+	if !await.Holds(func() bool {
+		_, body = s.fetch("root", path)
+		return strings.Contains(body, text)
+	}) {
+		s.t.Fatalf("%s never held %q:\n%s", path, text, body)
 	}
 }
 
