@@ -26,8 +26,13 @@ type Options struct {
 	Logger *slog.Logger
 	// OnSync is told how long each round's sync took.
 	OnSync func(time.Duration)
-	// OnDamage, if set, is told of each damaged range of offsets that is met. It must not wait.
+	// OnDamage, if set, is told of each damaged range of offsets that is met. In a recovery that is before
+	// any file is changed in a way that hides it. It may write a file, and must not use the store.
 	OnDamage func(l *Log, first, next uint64)
+	// KeepDamage, if set, is called by a recovery that has met damage, before it saves the checkpoint after
+	// which no recovery would. Unplaced means that logs may have lost their ends, with no range to show for
+	// it. An error fails the recovery. It must not use the store.
+	KeepDamage func(unplaced bool) error
 }
 
 // SyncPolicy says when the flusher syncs. The zero value is always, before any reply.

@@ -81,16 +81,19 @@ func (s *Store) recoverLogs() error {
 	s.abandonUnsynced()
 	r := &recovery{store: s, logs: map[ID]*recovering{}}
 	defer r.closeFiles()
+	damage := s.damage.Load()
 	generation, err := r.readCheckpoint()
 	if err != nil {
 		return err
 	}
+	unplaced := r.unsure
 	for _, g := range []uint64{generation, generation + 1} {
 		lost, err := s.flusher.journal.Replay(g, func(body []byte) error { return eachRecord(body, r.replay) })
 		if err != nil {
 			return fmt.Errorf("replaying the journal: %w", err)
 		}
 		for _, hole := range lost {
+			unplaced = true
 			s.damage.Add(1)
 			s.options.Logger.Error("the journal is damaged; messages that only it held are lost", "file", hole.File, "at", hole.At, "bytes", hole.Size)
 		}
@@ -99,6 +102,11 @@ func (s *Store) recoverLogs() error {
 	c, err := r.findEnds(generation + 2)
 	if err != nil {
 		return err
+	}
+	if keep := s.options.KeepDamage; keep != nil && s.damage.Load() > damage {
+		if err := keep(unplaced); err != nil {
+			return fmt.Errorf("recording the damage: %w", err)
+		}
 	}
 	if err := s.syncLogs(c.owners); err != nil {
 		return err
