@@ -4,6 +4,7 @@
 //	folder.go, join.go     which cluster and shard a data folder belongs to, and whether it may join
 //	adopt.go               gives a new ZooKeeper the topics and groups of a folder that outlived the old
 //	control.go             follows the state machine's plan, as master.go or as replica.go
+//	current.go             whether a master knows where its partitions end
 //	sender.go, stream.go   what a master sends a replica, and the format of it
 //	repair.go              mends damage from another broker's copy
 //	catalog.go, routes.go  keep topics and routes as ZooKeeper has them; groups.go does so for groups
@@ -70,7 +71,8 @@ type Cluster struct {
 	plan        shard.Plan // as last acted on
 	master      *master    // nil unless this broker leads
 	following   atomic.Pointer[replica]
-	planChanged log.Signal
+	currency    currency
+	planChanged log.Signal // raised at each tick too
 	wakeControl chan struct{}
 
 	ctx     context.Context
@@ -78,6 +80,9 @@ type Cluster struct {
 	spawnMu sync.Mutex // orders spawn and Close
 	running sync.WaitGroup
 }
+
+// now is the state machine's clock.
+func (c *Cluster) now() time.Duration { return time.Since(c.began) }
 
 // lag is how long a replica may be silent or behind before commits go on without it.
 func (c *Cluster) lag() time.Duration { return c.options.Registry.SessionTimeout / 2 }

@@ -19,7 +19,7 @@ func (c *Cluster) runControl() {
 		damaged := c.repairs.isDamaged()
 		plan := c.step(func() {
 			c.machine.SetDamaged(damaged)
-			c.machine.Tick(time.Since(c.began))
+			c.machine.Tick(c.now())
 		})
 		if plan.Role != acting.Role || plan.Epoch != acting.Epoch || plan.Master != acting.Master {
 			endRole()
@@ -82,8 +82,14 @@ func (c *Cluster) step(event func()) shard.Plan {
 		})
 	}
 	plan, was := c.machine.Plan(), c.plan
+	if len(commits) > 0 && !was.Established {
+		c.currency.applying.Add(1)
+		defer c.currency.applying.Add(-1)
+	}
+	now := c.now()
+	c.currency.follow(plan, now, c.lag())
 	if c.plan = plan; m != nil {
-		m.enforce(plan)
+		m.enforce(plan, now)
 	}
 	c.mu.Unlock()
 

@@ -68,6 +68,7 @@ func (c *Cluster) lead(ctx context.Context, epoch uint32) {
 		case <-ticker.C:
 		}
 		m.advanceHandover()
+		m.hangUpOnSilent()
 		if err := m.failStalled(epoch); err != nil {
 			c.giveUpEpoch(ctx)
 			return
@@ -116,6 +117,21 @@ func (m *master) begin() {
 	})
 }
 
+// hangUpOnSilent ends the connections whose streams the machine has closed, so that the replicas dial again.
+func (m *master) hangUpOnSilent() {
+	var silent []*sender
+	m.cluster.step(func() {
+		for s := range m.senders {
+			if s.stream.Closed() {
+				silent = append(silent, s)
+			}
+		}
+	})
+	for _, s := range silent {
+		s.conn.Abort()
+	}
+}
+
 // failStalled fails the requests that have waited too long for a commit, for as long as none comes.
 func (m *master) failStalled(epoch uint32) error {
 	c := m.cluster
@@ -142,7 +158,7 @@ func (m *master) failStalled(epoch uint32) error {
 }
 
 // enforce opens or closes the engine to publishes and deliveries.
-func (m *master) enforce(plan shard.Plan) {
+func (m *master) enforce(plan shard.Plan, now time.Duration) {
 	c := m.cluster
 	var refusal *protocol.Error
 	switch {
@@ -156,7 +172,7 @@ func (m *master) enforce(plan shard.Plan) {
 		refusal = errStarting
 	}
 	c.broker.RefusePublishes(refusal)
-	if paused := time.Since(c.began) >= plan.DeliverUntil; paused != m.paused {
+	if paused := plan.HandingOver || now >= plan.CurrentUntil; paused != m.paused {
 		m.paused = paused
 		m.term.PauseDeliveries(paused)
 	}

@@ -170,17 +170,3 @@ func TestDeletionAndRetentionReachAReplicaThatWasAway(t *testing.T) {
 	awaitIdentical(t, "recreated", 0, one, two)
 	awaitIdentical(t, "expired", 0, one, two)
 }
-
-func TestOnlyAMasterThatHearsItsReplicasSaysWhereAPartitionEnds(t *testing.T) {
-	t.Parallel()
-	one := newCluster(t).start(1, "a")
-	conn := dial(t, one)
-	publish(t, conn, "t", 0, 1)
-	conn.Play("> GET t 0 2 format=batch\n-ERR out_of_range first=0 next=1 ...")
-	term, err := one.Node.Broker().Term()
-	if err != nil {
-		t.Fatal(err)
-	}
-	term.PauseDeliveries(true)
-	conn.Play("> GET t 0 2 format=batch\n-ERR unavailable ...")
-}

@@ -28,6 +28,10 @@ type Cluster interface {
 	UndefineGroup(ctx context.Context, topic protocol.TopicID, name string) error
 	// Locate resolves a position on the partitions that other brokers lead, by partition.
 	Locate(ctx context.Context, topic *Topic, at protocol.Position) (map[int]uint64, error)
+	// AwaitCurrent waits until this broker's logs have committed every message that its shard has
+	// acknowledged, or says why it cannot know that. It goes by what the replicas have said lately or,
+	// with afresh, by what they say from now on.
+	AwaitCurrent(ctx context.Context, afresh bool) error
 	// ReplicaFor names a replica from which to read a backlog of so many bytes, or "" to read it here.
 	ReplicaFor(backlog func() int64) string
 
@@ -43,10 +47,11 @@ var ErrOutOfDate = errors.New("the topic has changed")
 
 type standalone struct{ broker *Broker }
 
-func (standalone) Shard() string                           { return "" }
-func (standalone) Shards() []string                        { return []string{""} }
-func (standalone) Brokers() map[string]protocol.ShardRoute { return nil }
-func (standalone) ReplicaFor(func() int64) string          { return "" }
+func (standalone) Shard() string                            { return "" }
+func (standalone) Shards() []string                         { return []string{""} }
+func (standalone) Brokers() map[string]protocol.ShardRoute  { return nil }
+func (standalone) ReplicaFor(func() int64) string           { return "" }
+func (standalone) AwaitCurrent(context.Context, bool) error { return nil }
 
 func (s standalone) SwapTopic(_ context.Context, old, next *protocol.Topic) error {
 	b := s.broker
@@ -86,6 +91,10 @@ func (s standalone) Forward(p *Partition, _ protocol.Batch, _ bool, done func(pr
 func (standalone) Relay(_ context.Context, _ *Request, local func() error) error { return local() }
 
 func (b *Broker) clustered() bool { return b.options.Cluster != nil }
+
+// preferCurrent keeps a read from finding a partition shorter at a new master than it was at the last.
+// A replica, or a master that cannot commit, serves what it has.
+func (b *Broker) preferCurrent(ctx context.Context) { _ = b.cluster.AwaitCurrent(ctx, false) }
 
 // Brokers says who serves each shard. It is empty on a standalone broker. The caller must not change it.
 func (b *Broker) Brokers() map[string]protocol.ShardRoute { return b.cluster.Brokers() }

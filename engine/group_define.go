@@ -190,7 +190,7 @@ func (tg *topicGroups) create(ctx context.Context, name string, spec GroupSpec) 
 		return nil, opening, err
 	}
 	for _, p := range tg.topic.Local() {
-		if err := p.checkReachable(starts[p.Number]); err != nil {
+		if err := p.checkReachable(ctx, starts[p.Number]); err != nil {
 			return nil, opening, err
 		}
 		opening.Skipped += group.Span{From: p.Log.Bounds().First, To: starts[p.Number]}.Len()

@@ -99,17 +99,28 @@ func (p *Partition) Locate(ctx context.Context, at protocol.Position) (uint64, e
 	}
 }
 
-// awaitCurrent waits until the committed offset covers every acknowledged message, which only a
-// master can know, and only once it has committed what it inherited.
+// awaitCurrent waits until the committed offset covers every acknowledged message.
 func (p *Partition) awaitCurrent(ctx context.Context) error {
-	if !p.Topic.broker.clustered() {
+	return p.Topic.broker.cluster.AwaitCurrent(ctx, false)
+}
+
+// checkReachable refuses an offset past the end. A replica may only be behind, so there it is yet to come.
+func (p *Partition) checkReachable(ctx context.Context, offset uint64) error {
+	b := p.Topic.broker
+	if offset <= p.Log.Bounds().Next || b.clustered() && p.lead() == nil {
 		return nil
 	}
-	term := p.lead()
-	if term == nil {
-		return p.errNotLed()
+	// The refusal is final for a reader, who may have come from a successor elected a moment ago.
+	if err := b.cluster.AwaitCurrent(ctx, true); err != nil {
+		return err
 	}
-	return p.messages.load(ctx, term)
+	bounds := p.Log.Bounds()
+	if offset <= bounds.Next {
+		return nil
+	}
+	err := protocol.OutOfRange.Errorf("offset %d is past the end; the next message will have offset %d", offset, bounds.Committed)
+	err.First, err.Next = bounds.First, bounds.Committed
+	return err
 }
 
 // Move stores a batch that the broker carries over from another log, and waits until it is committed.

@@ -16,7 +16,6 @@ import (
 type Term struct {
 	*log.Tenure
 	broker *Broker
-	began  time.Time
 	groups *groups
 	delays *delays
 
@@ -24,6 +23,7 @@ type Term struct {
 	resumed log.Signal
 
 	mu       sync.Mutex
+	stopping bool // so deliveries do not resume
 	resigned bool // so no more work starts
 	running  sync.WaitGroup
 }
@@ -38,7 +38,7 @@ func (b *Broker) Lead(ctx context.Context, epoch uint32) (*Term, error) {
 	if err != nil {
 		return nil, err
 	}
-	term := &Term{Tenure: tenure, broker: b, began: time.Now()}
+	term := &Term{Tenure: tenure, broker: b}
 	term.groups, term.delays = newGroups(term), newDelays(term)
 	b.term.Store(term)
 	return term, nil
@@ -144,38 +144,28 @@ func (t *Term) Settle(ctx context.Context, l *log.Log) error {
 	return nil
 }
 
-// awaitInherited gives a master that has just been elected a moment to commit what its predecessor
-// acknowledged, so that a read does not find a partition shorter than it was.
-func (b *Broker) awaitInherited(ctx context.Context, partitions ...*Partition) {
-	const moment = 2 * time.Second
-	term, err := b.Term()
-	if err != nil || !b.clustered() || time.Since(term.began) > moment {
-		return
-	}
-	ctx, cancel := context.WithDeadline(ctx, term.began.Add(moment))
-	defer cancel()
-	for _, p := range partitions {
-		if p.IsLocal() {
-			_ = term.Wait(ctx, p.Log, p.Log.Bounds().Next) // a shard that cannot commit still serves what it has
-		}
-	}
-}
-
 // PauseDeliveries stops or resumes the delivery of messages to groups, as a handover needs, or a
 // master that no longer hears its replicas. Acks go on.
 func (t *Term) PauseDeliveries(paused bool) {
-	t.paused.Store(paused)
-	t.resumed.Raise()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if paused = paused || t.stopping; t.paused.Swap(paused) != paused {
+		t.resumed.Raise()
+	}
 }
 
-// AwaitAcks stops deliveries for good, and gives members a moment to acknowledge what they hold, so
-// that a stop repeats no message.
+// AwaitAcks stops deliveries for the rest of the term, and gives members a moment to acknowledge what
+// they hold, so that a stop repeats no message.
 func (t *Term) AwaitAcks(ctx context.Context) {
 	const moment, poll = 2 * time.Second, 5 * time.Millisecond
-	for end := time.Now().Add(moment); ctx.Err() == nil && time.Now().Before(end); time.Sleep(poll) {
-		if t.PauseDeliveries(true); !t.Unacked() {
-			return
-		}
+	t.mu.Lock()
+	t.stopping = true
+	t.mu.Unlock()
+	t.PauseDeliveries(true)
+	ctx, cancel := context.WithTimeout(ctx, moment)
+	defer cancel()
+	for waiting := true; waiting; {
+		waiting = t.Unacked() && pause(ctx, poll)
 	}
 }
 

@@ -31,12 +31,12 @@ func get(ctx context.Context, r *Request) error {
 	if err != nil {
 		return err
 	}
-	r.broker.awaitInherited(ctx, p)
+	r.broker.preferCurrent(ctx)
 	next, err := p.Locate(ctx, at)
 	if err != nil {
 		return err
 	}
-	if err := p.checkReachable(next); err != nil {
+	if err := p.checkReachable(ctx, next); err != nil {
 		return err
 	}
 
@@ -67,28 +67,6 @@ func get(ctx context.Context, r *Request) error {
 	}
 	r.OK = r.OK.Uint("end", max(next, p.Log.Committed()))
 	return nil
-}
-
-// checkReachable refuses an offset past the end. A replica may only be behind, so there it waits. So may
-// a master that has been replaced and does not know it yet, so only one that hears its replicas refuses.
-func (p *Partition) checkReachable(offset uint64) error {
-	bounds := p.Log.Bounds()
-	if offset <= bounds.Next {
-		return nil
-	}
-	if p.Topic.broker.clustered() {
-		term := p.lead()
-		if term == nil {
-			return nil
-		}
-		const timeToNotice = 200 * time.Millisecond // as it needs on waking from a pause
-		if !pause(term.Context(), timeToNotice) || term.paused.Load() {
-			return protocol.Unavailable.Errorf("this broker cannot tell just now where the partition ends; try again")
-		}
-	}
-	err := protocol.OutOfRange.Errorf("offset %d is past the end; the next message will have offset %d", offset, bounds.Committed)
-	err.First, err.Next = bounds.First, bounds.Committed
-	return err
 }
 
 // waitFor reports whether the message at offset came before the deadline.

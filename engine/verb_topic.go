@@ -54,9 +54,9 @@ func topicDelete(ctx context.Context, r *Request) error {
 }
 
 func topicList(ctx context.Context, r *Request) error {
+	r.broker.preferCurrent(ctx)
 	topics := r.Session.VisibleTopics()
 	for _, t := range topics {
-		r.broker.awaitInherited(ctx, t.Local()...)
 		report := t.Report()
 		report.Partitions = nil
 		if err := SendRow(r, report); err != nil {
@@ -78,7 +78,7 @@ func topicInfo(ctx context.Context, r *Request) error {
 	if err != nil {
 		return err
 	}
-	r.broker.awaitInherited(ctx, t.Local()...)
+	r.broker.preferCurrent(ctx)
 	return SendRow(r, t.Report())
 }
 

@@ -53,9 +53,10 @@
 // log's first offset, or any value that it once had, and never the end of the log: a tail that is
 // synced here may be missing on the next master. Retention removes only what is below it.
 //
-// So a new master's watermarks may trail what its predecessor acknowledged. Whatever needs the true
-// end (groups, FIND, "last", calling an offset out of range) waits for Plan.Established, and the
-// reply to a duplicate waits until its original is below the watermark.
+// So a new master's watermarks may trail what its predecessor acknowledged, and those of one that has
+// been replaced and does not know it trail its successor's. Whatever needs the true end (groups, FIND,
+// "last", calling an offset out of range) waits until the time is before Plan.CurrentUntil. The reply to
+// a duplicate waits until its original is below the watermark.
 //
 // # Storage ids
 //

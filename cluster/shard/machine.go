@@ -43,9 +43,10 @@ type Plan struct {
 	Accept      bool // appends may start; false while too few are in sync, and at the end of a handover
 	Established bool // the master has committed in its own epoch: all that it inherited is committed
 	HandingOver bool
-	// DeliverUntil is the time, on the clock of Tick, before which groups may be given messages; it is
-	// 0 if they may not. Being a time, it also stops a process that wakes from a pause.
-	DeliverUntil time.Duration
+	// CurrentUntil is the time, on the clock of Tick, before which the master may take its watermarks to
+	// cover every acknowledged message, or 0. It is Config.Lag after all who could succeed the master
+	// were last heard to follow it. Being a time, it also stops a process that wakes from a pause.
+	CurrentUntil time.Duration
 }
 
 // Machine is one broker's part in its shard. L is whatever the broker identifies a log by.
@@ -101,6 +102,7 @@ func (m *Machine[L]) SetLive(live []Member) { m.live = live }
 func (m *Machine[L]) Tick(now time.Duration) {
 	m.now = now
 	if m.term != nil {
+		m.closeSilent()
 		m.review()
 	}
 }

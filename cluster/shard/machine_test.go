@@ -61,7 +61,7 @@ func TestAShardServesWithoutItsRegistry(t *testing.T) {
 	before := w.committed()
 	w.publish(master)
 	w.rounds(4)
-	if w.committed() != before+1 || master.plan.DeliverUntil <= w.now {
+	if w.committed() != before+1 || master.plan.CurrentUntil <= w.now {
 		t.Fatalf("the shard stopped serving: %+v", master.plan)
 	}
 }
@@ -72,7 +72,7 @@ func TestAMasterThatHearsNobodyNeitherCommitsNorDelivers(t *testing.T) {
 	before := w.committed()
 	w.publish(master)
 	w.rounds(40)
-	if w.committed() != before || master.plan.DeliverUntil > w.now || len(w.node().InSync) != 2 {
+	if w.committed() != before || master.plan.CurrentUntil > w.now || len(w.node().InSync) != 2 {
 		t.Fatalf("plan %+v, node %+v", master.plan, w.node())
 	}
 }
@@ -83,7 +83,7 @@ func TestHandoverDrainsAndCommitsFirst(t *testing.T) {
 		t.Fatal(err)
 	}
 	w.rounds(2)
-	if p := master.plan; p.DeliverUntil != 0 || !p.Accept {
+	if p := master.plan; !p.HandingOver || p.CurrentUntil <= w.now || !p.Accept {
 		t.Fatalf("while draining: %+v", p)
 	}
 	before := w.committed()
@@ -208,6 +208,35 @@ func TestADeletedLogHoldsNothingBack(t *testing.T) {
 	m.Commits(func(log int, _ uint64) { t.Errorf("log %d moved", log) })
 	if !m.Plan().Established {
 		t.Fatal("a deleted log is still awaited")
+	}
+}
+
+func TestHeartbeatsThatWaitedOutAPauseMakeNoMasterCurrent(t *testing.T) {
+	m, s := leading(t, 0)
+	if until := m.Plan().CurrentUntil; until != time.Second {
+		t.Fatalf("current until %v", until)
+	}
+	m.Tick(time.Minute)
+	if s.Heard(); m.Plan().CurrentUntil > time.Minute || !s.Closed() {
+		t.Fatalf("after the pause: %+v", m.Plan())
+	}
+}
+
+func TestAMasterIsNotCurrentWithoutAReplicaThatMayHaveJoined(t *testing.T) {
+	m, _ := leading(t, 0)
+	joiner := Member{3, 3}
+	m.SetLive([]Member{joiner})
+	s, err := m.Open(joiner, 1, func(int) uint64 { return 0 })
+	if err != nil {
+		t.Fatal(err)
+	}
+	node, _ := m.Proposal()
+	if !node.inSync(joiner) {
+		t.Fatalf("proposed %+v", node)
+	}
+	m.Proposed(node, Unknown)
+	if s.Close(); m.Plan().CurrentUntil != 0 {
+		t.Fatalf("though the joiner may have been elected: %+v", m.Plan())
 	}
 }
 

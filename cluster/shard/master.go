@@ -81,15 +81,27 @@ func (m *Machine[L]) planTerm(plan *Plan) {
 	plan.Accept = t.enough && t.handover.stage < flushing
 	plan.Established = t.established
 	plan.HandingOver = t.handover.stage != staying
-	if !plan.Established || plan.HandingOver || !t.enough {
+	if !t.established || !t.enough || t.handover.stage == yielding {
 		return
 	}
-	plan.DeliverUntil = math.MaxInt64
-	for _, who := range m.node.InSync {
-		if s := t.stream(who); s != nil {
-			plan.DeliverUntil = min(plan.DeliverUntil, s.heardAt+m.config.Lag)
-		} else if who != m.config.Self {
-			plan.DeliverUntil = 0
+	plan.CurrentUntil = math.MaxInt64
+	for _, who := range t.waitSet {
+		s := t.stream(who)
+		if s == nil {
+			plan.CurrentUntil = 0
+			return
+		}
+		plan.CurrentUntil = min(plan.CurrentUntil, s.heardAt+m.config.Lag)
+	}
+}
+
+// closeSilent gives up on the streams of possible successors that have not been heard for Config.Lag.
+// What comes on one later may have waited, in the network or on this process, through an election.
+func (m *Machine[L]) closeSilent() {
+	t := m.term
+	for i := len(t.streams) - 1; i >= 0; i-- {
+		if s := t.streams[i]; m.now-s.heardAt > m.config.Lag && slices.Contains(t.waitSet, s.member) {
+			s.Close()
 		}
 	}
 }

@@ -119,7 +119,7 @@ func (w *world) settle() {
 		master := w.brokers[w.node().Master.Broker]
 		if !slices.ContainsFunc(w.truth[:], func(t []entry) bool { return len(t) > 0 && t[len(t)-1].id > stormEnd }) {
 			w.publish(master)
-		} else if master.plan.DeliverUntil > w.now && len(w.node().InSync) == len(w.brokers) && w.identical() {
+		} else if master.plan.CurrentUntil > w.now && len(w.node().InSync) == len(w.brokers) && w.identical() {
 			return
 		}
 	}

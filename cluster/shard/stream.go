@@ -101,6 +101,10 @@ func (s *Stream[L]) Close() {
 	}
 }
 
+// Closed reports whether the stream counts no more. The machine may have closed it for silence, and the
+// broker then ends the connection.
+func (s *Stream[L]) Closed() bool { return !slices.Contains(s.term.streams, s) }
+
 func (s *Stream[L]) slow(now, lag time.Duration) bool { return now-min(s.heardAt, s.lapAt) > lag }
 
 func (s *Stream[L]) review(now, lag time.Duration) {

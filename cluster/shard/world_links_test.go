@@ -80,7 +80,7 @@ func (w *world) masterEnd(k *link) {
 			k.stream.Ack(i, offset)
 		}
 	}
-	if k.replicaGone && !w.oneIn(2) {
+	if (k.replicaGone || k.stream.Closed()) && !w.oneIn(2) {
 		k.stream.Close()
 		k.masterGone = true
 	}

@@ -152,7 +152,7 @@ func (w *world) obey(b *broker) {
 	w.sabotage(b)
 	m.Commits(func(log int, offset uint64) { w.commit(b, log, offset) })
 	b.plan = m.Plan()
-	w.require(b.plan.DeliverUntil == 0 || b.plan.Established, "groups were served before the epoch was established")
+	w.require(b.plan.CurrentUntil == 0 || b.plan.Established, "groups were served before the epoch was established")
 	for i := range b.logs {
 		l := &b.logs[i]
 		w.require(!b.plan.Established || l.committed == l.next() || l.entries[l.committed].epoch == b.plan.Epoch, "an established master has not committed what it inherited")
