@@ -6,7 +6,7 @@
 //	control.go             follows the state machine's plan, as master.go or as replica.go
 //	current.go             whether a master knows where its partitions end
 //	sender.go, stream.go   what a master sends a replica, and the format of it
-//	repair.go              mends damage from another broker's copy
+//	damage.go, repair.go   remember damage, and mend it from another broker's copy
 //	catalog.go, routes.go  keep topics and routes as ZooKeeper has them; groups.go does so for groups
 //	peer.go, link.go       a connection to another broker (see handshake.go), and requests that share one
 //	forward.go, relay*.go  take plain clients' requests to the right master

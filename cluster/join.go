@@ -21,7 +21,8 @@ import (
 const registryPatience = 30 * time.Second
 
 // Join registers a broker, if its data folder may be part of the shard. It changes nothing in the
-// folder. The caller then opens the engine, with this as its Cluster and OnDamage, and calls Start.
+// folder. The caller then opens the engine, with this as its Cluster, OnDamage and KeepDamage, and calls
+// Attach and Start.
 func Join(ctx context.Context, fsys disk.FS, options Options) (*Cluster, error) {
 	// Held meanwhile, or a second process on this folder would displace the first one's registration.
 	lock, err := fsys.Lock()
@@ -109,11 +110,9 @@ func (c *Cluster) Attach(broker *engine.Broker) error {
 	})
 	broker.Store().Observe(observer{c})
 	broker.RefusePublishes(errStarting)
-	c.repairs.isDamaged() // looks at what recovery found
 	return c.folder.update(func(m *membership) {
 		m.Cluster, m.Shard = c.view.ClusterID(), c.options.Shard
 		m.Member, m.StorageID = c.self, broker.Store().StorageID()
-		c.repairs.record(m)
 	})
 }
 
@@ -134,7 +133,7 @@ func (c *Cluster) Start(ctx context.Context) error {
 	}
 	c.observe()
 	c.catalog.syncPending()
-	for _, run := range []func(){c.runControl, c.catalog.run, c.repairs.run, c.boundSyncs, c.adopt} {
+	for _, run := range []func(){c.runControl, c.catalog.run, c.runRepairs, c.boundSyncs, c.adopt} {
 		c.spawn(run)
 	}
 

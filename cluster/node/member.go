@@ -34,7 +34,7 @@ func (n *Node) openMember(ctx context.Context, fsys disk.FS, options engine.Opti
 	if n.cluster, err = cluster.Join(ctx, fsys, membership); err != nil {
 		return err
 	}
-	options.Cluster, options.Store.OnDamage = n.cluster, n.cluster.OnDamage
+	options.Cluster, options.Store.OnDamage, options.Store.KeepDamage = n.cluster, n.cluster.OnDamage, n.cluster.KeepDamage
 	err = n.openEngine(fsys, options)
 	n.onShutdown(func(context.Context) error {
 		n.cluster.Close()
