@@ -9,13 +9,17 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/imagomq/imago/clients/imago"
 	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/protocol"
 )
 
-const topic = "t"
+const (
+	topic = "t"
+	clock = "15:04:05.000" // to match the brokers' logs
+)
 
 type place struct {
 	partition int
@@ -84,7 +88,16 @@ func (h *history) addGroup(group string) {
 func (h *history) problem(format string, args ...any) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.problems = append(h.problems, fmt.Sprintf(format, args...))
+	h.problems = append(h.problems, time.Now().Format(clock)+" "+fmt.Sprintf(format, args...))
+}
+
+// stopAtAProblem ends the test while the brokers' logs, which it then prints, end near the cause.
+func (h *history) stopAtAProblem() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if len(h.problems) > 0 {
+		h.cluster.t.Fatal(h.problems[0])
+	}
 }
 
 // awaitProgress waits until each of these partitions has acknowledged more.

@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -45,6 +46,7 @@ func must(t *testing.T, err error) {
 type cluster struct {
 	t         *testing.T
 	zooKeeper *zktest.Server
+	ensemble  string // if set, the addresses that brokers use in place of zooKeeper
 	root      string
 	session   time.Duration
 	settings  string         // more lines for the cluster section, and any sections after it
@@ -107,7 +109,7 @@ func (c *cluster) launch(shard string, options ...func(*broker)) *broker {
 func (b *broker) config() string {
 	c := b.cluster
 	return fmt.Sprintf("advertise: %s\ncluster:\n  zookeeper: [%s]\n  root: %s\n  broker_id: %d\n  shard: %s\n  session_timeout: %v\n%s\n",
-		b.advertised, b.toZooKeeper.Addr(), c.root, b.id, b.shard, c.session, c.settings)
+		b.advertised, cmp.Or(c.ensemble, b.toZooKeeper.Addr()), c.root, b.id, b.shard, c.session, c.settings)
 }
 
 func (b *broker) rewriteConfig() {

@@ -121,6 +121,7 @@ func TestSoakRandomFaults(t *testing.T) {
 		kinds := slices.Compact(slices.Sorted(slices.Values(deck[:together])))
 		deck, done = deck[together:], done+len(kinds)
 		c.suffer(kinds, random)
+		tr.stopAtAProblem()
 		if random.IntN(3) > 0 { // or else the next fault meets a shard that is still recovering
 			tr.awaitProgress(0, 1, 2, 3)
 		}
@@ -143,7 +144,7 @@ func (c *cluster) suffer(kinds []int, random *rand.Rand) {
 	length := time.Duration(random.Int64N(int64(2 * c.session)))
 	var mends []func()
 	for i, kind := range kinds {
-		c.t.Logf("%s broker %d: %s for %v", time.Now().Format("15:04:05.000"), victims[i].id, faults[kind].name, length.Round(time.Millisecond))
+		c.t.Logf("%s broker %d at %s: %s for %v", time.Now().Format(clock), victims[i].id, victims[i].Addr, faults[kind].name, length.Round(time.Millisecond))
 		mends = append(mends, faults[kind].inflict(victims[i]))
 	}
 	rest(c.t.Context(), length)

@@ -342,3 +342,22 @@ func TestCloseUnregistersAtOnce(t *testing.T) {
 	r.Close()
 	expect(t, open(t, brief(o)).Register(within(t), broker(1, 2, "h:1")), nil)
 }
+
+func TestASessionOutlivesAServerThatAnswersNothing(t *testing.T) {
+	t.Parallel()
+	o, sound := proxied(t, options())
+	o.SessionTimeout = 6 * time.Second
+	frozen := zktest.NewProxy(t, server.Addr())
+	frozen.Stall()
+	o.Servers = append(o.Servers, frozen.Addr())
+	r := open(t, o)
+	before := r.session.Load()
+
+	sound.Cut() // so that the frozen server is tried next
+	sound.Heal()
+	_, err := r.WasDeleted(within(t), 1)
+	expect(t, err, nil)
+	if r.session.Load() != before {
+		t.Fatal("the session was lost")
+	}
+}

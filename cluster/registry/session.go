@@ -31,16 +31,14 @@ type session struct {
 func dial(ctx context.Context, o Options) (*session, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	giveUp := time.AfterFunc(2*o.SessionTimeout, cancel)
-	sockets := &dialer{ctx: ctx}
+	sockets := &dialer{ctx: ctx, patience: o.SessionTimeout / time.Duration(len(o.Servers))}
 	connected, again := false, false // touched only by the library's connecting goroutine
 	reconnected := make(chan struct{}, 1)
 	onEvent := func(e zk.Event) {
 		switch {
 		case e.Type != zk.EventSession:
 		case e.State == zk.StateHasSession:
-			if again {
-				sockets.holdReplies()
-			}
+			sockets.answered(again)
 			connected, again = true, true
 			giveUp.Stop()
 			nudge(reconnected)

@@ -6,12 +6,17 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
 // dialer remembers the library's socket, on which it may otherwise wait long after being closed.
 type dialer struct {
-	ctx  context.Context
+	ctx context.Context
+	// patience is how long a server may take to accept a connection, and again to answer on it. The library
+	// would wait on a frozen server until the session had expired on the others.
+	patience time.Duration
+
 	mu   sync.Mutex
 	conn *socket
 }
@@ -22,12 +27,18 @@ func (d *dialer) dial(network, address string, timeout time.Duration) (net.Conn,
 	if d.conn != nil {
 		d.conn.Close() // the library leaves it open after an expiry
 	}
+	ctx, cancel := context.WithCancel(d.ctx)
+	defer cancel()
+	resolved := func(string, string, syscall.RawConn) error {
+		time.AfterFunc(d.patience, cancel)
+		return nil
+	}
 	// A second is too short for a name server that has to be asked twice.
-	conn, err := (&net.Dialer{Timeout: 3 * timeout}).DialContext(d.ctx, network, address)
+	conn, err := (&net.Dialer{Timeout: 3 * timeout, Control: resolved}).DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}
-	d.conn = &socket{Conn: conn, renewed: make(chan struct{}, 1)}
+	d.conn = &socket{Conn: conn, renewed: make(chan struct{}, 1), unanswered: time.AfterFunc(d.patience, func() { conn.Close() })}
 	return d.conn, nil
 }
 
@@ -44,15 +55,17 @@ func (d *dialer) hangUp() {
 // two. So replies are held back until the renewal has been written.
 type socket struct {
 	net.Conn
-	renewed chan struct{}
-	held    atomic.Bool
+	renewed    chan struct{}
+	held       atomic.Bool
+	unanswered *time.Timer // closes it
 }
 
-// holdReplies is called between the handshake and the first reply.
-func (d *dialer) holdReplies() {
+// answered is called between the handshake and the first reply.
+func (d *dialer) answered(reconnected bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.conn.held.Store(true)
+	d.conn.unanswered.Stop()
+	d.conn.held.Store(reconnected)
 }
 
 func (s *socket) Read(p []byte) (int, error) {

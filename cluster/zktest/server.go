@@ -15,7 +15,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -37,6 +39,7 @@ admin.enableServer=false
 // concurrently.
 type Server struct {
 	dir, addr string
+	ensemble  string // settings that name its peers, if it has any
 	process   *os.Process
 	exited    chan struct{}
 	roots     atomic.Int64
@@ -45,18 +48,22 @@ type Server struct {
 // Start runs ZooKeeper and waits until it serves. It uses Debian's zookeeper package, or the class
 // path in ZOOKEEPER_CLASSPATH.
 func Start() (*Server, error) {
-	addr, err := FreeAddr()
+	s, err := newServer()
 	if err != nil {
-		return nil, err
-	}
-	s := &Server{addr: addr}
-	if s.dir, err = os.MkdirTemp("", "zktest"); err != nil {
 		return nil, err
 	}
 	if err := s.Restart(); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
+}
+
+func newServer() (s *Server, err error) {
+	s = new(Server)
+	if s.addr, err = FreeAddr(); err == nil {
+		s.dir, err = os.MkdirTemp("", "zktest")
+	}
+	return s, err
 }
 
 // Addr returns the server's address, which restarts do not change.
@@ -91,12 +98,12 @@ func (s *Server) Restart() error {
 	s.Stop()
 	_, port, _ := net.SplitHostPort(s.addr)
 	file := filepath.Join(s.dir, "zoo.cfg")
-	if err := os.WriteFile(file, fmt.Appendf(nil, settings, Tick.Milliseconds(), filepath.Join(s.dir, "data"), port), 0o600); err != nil {
+	if err := os.WriteFile(file, fmt.Appendf(nil, settings+s.ensemble, Tick.Milliseconds(), filepath.Join(s.dir, "data"), port), 0o600); err != nil {
 		return err
 	}
 	cmd := exec.Command("java", "-Xmx192m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
 		"-Dzookeeper.jmx.log4j.disable=true", "-cp", cmp.Or(os.Getenv("ZOOKEEPER_CLASSPATH"), "/usr/share/java/zookeeper.jar"),
-		"org.apache.zookeeper.server.ZooKeeperServerMain", file)
+		"org.apache.zookeeper.server.quorum.QuorumPeerMain", file)
 	var output bytes.Buffer
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = &output, &output, dieWithParent()
 	if err := cmd.Start(); err != nil {
@@ -108,7 +115,7 @@ func (s *Server) Restart() error {
 		_ = cmd.Wait() // it ends by being killed
 		close(exited)
 	}()
-	for deadline := time.After(time.Minute); !s.serving(); {
+	for deadline := time.After(time.Minute); s.Mode() == ""; {
 		select {
 		case <-exited:
 			return fmt.Errorf("ZooKeeper ended at once (is the zookeeper package installed?): %s", &output)
@@ -121,15 +128,21 @@ func (s *Server) Restart() error {
 	return nil
 }
 
-func (s *Server) serving() bool {
+// Freeze stops the process, so that its ports take connections and answer nothing, until Stop or Restart.
+func (s *Server) Freeze() error { return s.process.Signal(syscall.SIGSTOP) }
+
+// Mode is "standalone", "leader" or "follower", or "" if the server does not serve.
+func (s *Server) Mode() string {
 	conn, err := net.DialTimeout("tcp", s.addr, time.Second)
 	if err != nil {
-		return false
+		return ""
 	}
 	defer conn.Close()
 	// Any failure shows as a missing reply.
 	_ = conn.SetDeadline(time.Now().Add(time.Second))
 	_, _ = io.WriteString(conn, "srvr")
 	reply, _ := io.ReadAll(conn)
-	return bytes.Contains(reply, []byte("Mode:"))
+	_, rest, _ := strings.Cut(string(reply), "Mode: ")
+	mode, _, _ := strings.Cut(rest, "\n")
+	return mode
 }
