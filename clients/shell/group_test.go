@@ -1,6 +1,8 @@
 package shell
 
 import (
+	"errors"
+	"io"
 	"os"
 	"strings"
 	"testing"
@@ -29,4 +31,31 @@ func TestGroupAcksOnlyWhatItWroteOut(t *testing.T) {
 	f.prints(rest, "imago-sub", "t", "--group", "g", "--drain")
 	f.prints("", "imago", "sub", "t", "--group", "g", "--drain")
 	f.says("conflict", 1, "", "imago-sub", "t", "--group", "g", "--tag", "x")
+}
+
+func TestGroupAcksAsItWritesAndAroundAFilter(t *testing.T) {
+	f := start(t, "")
+	line := strings.Repeat("x", 999) + "\n"
+	for _, tag := range []string{"red", "blue", "red"} {
+		f.exits(0, strings.Repeat(line, 200), "imago-pub", "t", "--tag", tag)
+	}
+	group := []string{"t", "--group", "g", "--mode", "shared", "--from", "first", "--tag", "red"}
+	f.prints(line, "imago", append([]string{"sub", "--count", "1"}, group...)...)
+
+	sub := f.command("imago-sub", "t", "--group", "g", "--drain")
+	output, err := sub.StdoutPipe()
+	if err := errors.Join(err, sub.Start()); err != nil {
+		t.Fatal(err)
+	}
+	// A pipe holds about 64 of the lines, so the reader leaves in the middle of one reply.
+	const read = 100
+	_, err = io.ReadFull(output, make([]byte, read*len(line)))
+	if err := errors.Join(err, output.Close()); err != nil || sub.Wait() == nil {
+		t.Fatalf("imago-sub took a broken pipe for success: %v", err)
+	}
+	rest, _ := f.exits(0, "", "imago-sub", "t", "--group", "g", "--drain")
+	if acked := 399 - len(rest)/len(line); acked < read-5 || acked > read+70 {
+		t.Fatalf("%d lines were acked when %d were read", acked, read)
+	}
+	f.prints("", "imago", "sub", "t", "--group", "g", "--drain")
 }

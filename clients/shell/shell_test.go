@@ -22,6 +22,7 @@ import (
 var hostile = []string{
 	"", " ", "  padded\t", `"quotes" 'too'`, "$(echo run) `echo run` ${HOME} !!", `back\slash\n\`, "carriage\r", "\rQUIT\r",
 	"\xff\xfe\xc3", "日本語", "\x01\x7f\x01\x01", "-n", "%s%d", "*", "a&b", ":text", "PUB t 5", "+OK", "MSG t 0 0 5", ".", "0", "1",
+	"\x02", "\x03a\x03b\x03", `\0000\c`, ">", "RUN 0 0 1", "\r",
 }
 
 type fixture struct {
@@ -86,6 +87,31 @@ func TestLinesKeepEveryByteAndTheirOrder(t *testing.T) {
 	f.says("created the topic t", 0, text, "imago-pub", "t")
 	f.prints(text+"\n", "imago", "sub", "t", "--drain")
 	f.prints(text+"\n", "imago-sub", "t", "--drain")
+}
+
+func TestMessagesLongerThanAChunk(t *testing.T) {
+	f := start(t, "limits: {max_message: 3MiB}")
+	line, lines := strings.Repeat("\x02\\b", 1<<20), strings.Repeat(everyByte(0), 1<<13)
+	f.exits(0, line, "imago-pub", "t")
+	f.exits(0, lines, "imago", "pub", "t", "--file", "-")
+	f.prints(line+"\n"+lines+"\n", "imago-sub", "t", "--drain")
+	f.says("line 2 is over", 1, "a\n"+line+line+line, "imago-pub", "t")
+}
+
+func TestMoreLinesInAChunkThanTheWindow(t *testing.T) {
+	f := start(t, "")
+	blanks := strings.Repeat("\n", 70_000)
+	f.says("line 70001 has a NUL", 1, blanks+"\x00", "imago-pub", "t")
+	f.prints(blanks, "imago-sub", "t", "--drain")
+}
+
+func TestSeveralPartitions(t *testing.T) {
+	f := start(t, "topics: [{name: t, partitions: 3}]")
+	for _, partition := range []string{"0", "1", "2"} {
+		f.exits(0, partition+"\n"+partition, "imago", "pub", "t", "--partition", partition)
+	}
+	f.prints("0\n0\n1\n1\n2\n2\n", "imago-sub", "t", "--drain")
+	f.prints("0\n0\n1\n", "imago-sub", "t", "--drain", "--count", "3")
 }
 
 func TestArgumentsStayText(t *testing.T) {
@@ -176,6 +202,7 @@ func TestMorePartitionsThanLongPolls(t *testing.T) {
 	f := start(t, "topics: [{name: t, partitions: 300}]")
 	f.exits(0, "", "imago", "pub", "t", "far", "--partition", "299")
 	f.prints("far\n", "imago-sub", "t", "--count", "1")
+	f.prints("far\n", "imago-sub", "t", "--drain")
 }
 
 func TestLogin(t *testing.T) {
