@@ -48,7 +48,8 @@ func TestDebianPackage(t *testing.T) {
 	expect(t, u.run(`imago-pub orders third && imago-sub orders --drain`), "first\nsecond\nthird\n")
 	expect(t, u.run(`imago version | cut -d' ' -f2`), "v1.2.3-4-gabcdef0\n")
 
-	// The unit reloads by SIGHUP, and stops by SIGTERM.
+	// The unit reloads by SIGHUP, and stops by SIGTERM. A minimal system has no /bin/kill, which is in procps.
+	expect(t, shell(t, dist, `dpkg-deb -f ./*.deb Depends`), "passwd, procps\n")
 	shell(t, u.root, `echo '  - name: added' >> etc/imago/imago.yaml`)
 	must(t, broker.Process.Signal(syscall.SIGHUP))
 	u.run(`until imago topic info added; do sleep 0.05; done`)
