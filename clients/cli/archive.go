@@ -28,7 +28,6 @@ archive/<topic id>/<partition>/ in the data folder, named so that they sort by o
 Damage is reported and stepped over, and makes the exit code 1.`,
 		Example: `  imago archive read data/archive/3f9a0c51d2e47b86/0/*.log
   imago archive read --json 00000000000000000000.log`,
-		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, files []string) error {
 			out := newPrinter(cmd.OutOrStdout(), f)
 			return errors.Join(readArchives(cmd, out, files), out.flush())

@@ -27,8 +27,6 @@ The copy is a data folder: imago serve --data starts from it, unless the backup 
 Archived segments are left out. In a cluster, a backup is of one broker's shard.`,
 		Example: `  imago backup /backups/monday
   imago backup /backups/monday --server broker2:4272 && imago check /backups/monday`,
-		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: completeFolder,
 	}, runBackup)
 }
 

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -66,7 +65,6 @@ and slows the broker's other clients. It needs all rights on the topics named be
 		Example: `  imago bench
   imago bench --size 4KiB --duration 10s --partitions 8 --keys 1000
   imago bench --producers 64 --in-flight 1 --duration 5s --json`,
-		Args: cobra.NoArgs,
 	})
 	flags := cmd.Flags()
 	flags.Var(parsedFlag(&o.shape.Size, "128", parseBenchSize), "size", "the `SIZE` of each payload, from 16 bytes")
@@ -152,19 +150,9 @@ func parseBenchSize(text string) (int, error) {
 }
 
 func parseBenchDuration(text string) (time.Duration, error) {
-	d, err := protocol.ParseDuration(text)
-	if d == 0 || d > 24*time.Hour {
-		return 0, cmp.Or(err, errors.New("it must be above 0, and at most 1d"))
+	period, err := parsePeriod(text)
+	if period > 24*time.Hour {
+		err = errors.New("it must be at most 1d")
 	}
-	return d, nil
-}
-
-func parseCountUpTo(most int) func(string) (int, error) {
-	return func(text string) (int, error) {
-		n, err := parseCount(text)
-		if n > most {
-			return 0, fmt.Errorf("it must be at most %d", most)
-		}
-		return n, err
-	}
+	return period, err
 }

@@ -20,14 +20,8 @@ The exit code is 1 if there is damage. What a start puts right with no loss, suc
 write that a crash left unfinished, is listed as harmless.`,
 		Example: `  imago check data
   imago check /backups/monday --json`,
-		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: completeFolder,
-		RunE:              runCheck,
+		RunE: runCheck,
 	})
-}
-
-func completeFolder(*cobra.Command, []string, string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	return nil, cobra.ShellCompDirectiveFilterDirs
 }
 
 func runCheck(cmd *cobra.Command, args []string) error {

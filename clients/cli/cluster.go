@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strconv"
 
 	"github.com/spf13/cobra"
 
@@ -29,7 +28,6 @@ func clusterStatusCommand() *cobra.Command {
 		Short: "List the shards and their brokers, and warn of any at risk",
 		Example: `  imago cluster status
   imago cluster status --json`,
-		Args: cobra.NoArgs,
 	})
 	return withRequest(cmd, func(ctx context.Context, cmd *cobra.Command, client *imago.Client, _ []string) error {
 		shards, err := imago.Rows[protocol.ShardReport](ctx, client, imago.Request{Verb: protocol.ClusterStatus})
@@ -67,7 +65,6 @@ func showRole(broker protocol.MemberReport) string {
 // clusterRequest makes a command that sends its argument with a verb. Each flag that is given becomes
 // the option that options names for it.
 func clusterRequest(cmd *cobra.Command, verb *protocol.Verb, options map[string]string, done func(arg string, ok *protocol.Frame) string) *cobra.Command {
-	cmd.Args = cobra.ExactArgs(1)
 	return withRequest(cmd, func(ctx context.Context, cmd *cobra.Command, client *imago.Client, args []string) error {
 		request := imago.Request{Verb: verb, Args: args, Options: map[string]string{}}
 		for flag, option := range options {
@@ -85,7 +82,7 @@ func clusterRequest(cmd *cobra.Command, verb *protocol.Verb, options map[string]
 
 func clusterHandoverCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "handover SHARD",
+		Use:   "handover <shard>",
 		Short: "Make a replica the master, failing no publish and repeating no message",
 		Example: `  imago cluster handover a
   imago cluster handover a --to 2`,
@@ -93,13 +90,13 @@ func clusterHandoverCommand() *cobra.Command {
 	cmd.Flags().Int("to", 0, "hand over to the broker with this `ID` (default: any that is in sync)")
 	return clusterRequest(cmd, protocol.ClusterHandover, map[string]string{"to": "to"}, func(shard string, ok *protocol.Frame) string {
 		fields := ok.Operands()
-		return "the master of shard " + shard + " is broker " + strconv.FormatUint(fields.Uint("master"), 10)
+		return fmt.Sprintf("the master of shard %s is broker %d", shard, fields.Uint("master"))
 	})
 }
 
 func clusterRemoveCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "remove BROKER",
+		Use:     "remove <broker>",
 		Short:   "Take a stopped replica off its shard's roster",
 		Example: `  imago cluster remove 3`,
 	}
@@ -108,7 +105,7 @@ func clusterRemoveCommand() *cobra.Command {
 
 func clusterRetireCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "retire SHARD",
+		Use:   "retire <shard>",
 		Short: "Send a shard nothing new, and remove it once it is drained",
 		Long: `Send a shard nothing new, and remove it once it is drained. Until then the command fails and says
 what stands in the way; repeat it. A shard is drained when no keys go to it and its messages have expired.`,
@@ -128,7 +125,7 @@ what stands in the way; repeat it. A shard is drained when no keys go to it and 
 
 func clusterElectCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "elect BROKER",
+		Use:   "elect <broker>",
 		Short: "Force a master on a shard whose in-sync brokers are gone for good",
 		Long: `Force a master on a shard whose in-sync brokers are gone for good. Every acknowledged message that
 the broker lacks is lost on all brokers, and its offset is used again.`,

@@ -10,24 +10,28 @@ import (
 
 func completionCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "completion bash|zsh|fish",
+		Use:   "completion <bash|zsh|fish>",
 		Short: "Print a script with which a shell completes commands, flags and topics",
 		Example: `  source <(imago completion bash)
   imago completion zsh > "${fpath[1]}/_imago"
   imago completion fish > ~/.config/fish/completions/imago.fish`,
 		ValidArgs: []string{"bash", "zsh", "fish"},
-		Args:      cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			switch root, out := cmd.Root(), cmd.OutOrStdout(); args[0] {
 			case "bash":
 				return root.GenBashCompletionV2(out, true)
 			case "zsh":
 				return root.GenZshCompletion(out)
-			default:
+			case "fish":
 				return root.GenFishCompletion(out, true)
 			}
+			return usagef("the shell must be bash, zsh or fish")
 		},
 	}
+}
+
+func completeFolder(*cobra.Command, []string, string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return nil, cobra.ShellCompDirectiveFilterDirs
 }
 
 // completeTopic offers the broker's topics for a command's first argument.

@@ -1,13 +1,10 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
-	"fmt"
 	"os"
 	"strconv"
 	"strings"
@@ -31,8 +28,7 @@ func withClient(cmd *cobra.Command, run clientRun) *cobra.Command {
 	flags.String("user", "", "log in as `NAME`, with the password in IMAGO_PASSWORD (IMAGO_USER)")
 	flags.Bool("tls", false, "connect over TLS (IMAGO_TLS)")
 	flags.String("tls-ca", "", "connect over TLS, trusting the authorities in the PEM `FILE` (IMAGO_TLS_CA)")
-	timeout := 30 * time.Second
-	flags.Var(parsedFlag(&timeout, "30s", protocol.ParseDuration), "timeout", "give up on a request after this `DURATION`")
+	flags.Var(parsedFlag(new(time.Duration), "30s", parsePeriod), "timeout", "give up on a request after this `DURATION`")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		client, err := dial(cmd.Context(), cmd)
@@ -73,9 +69,6 @@ func clientSetting(cmd *cobra.Command, name string) string {
 
 // dial connects as the client flags say.
 func dial(ctx context.Context, cmd *cobra.Command) (*imago.Client, error) {
-	if timeoutOf(cmd) == 0 {
-		return nil, usagef("--timeout must be above 0")
-	}
 	options := []imago.Option{imago.WithTimeout(timeoutOf(cmd))}
 	if user := clientSetting(cmd, "user"); user != "" {
 		password, ok := os.LookupEnv("IMAGO_PASSWORD")
@@ -115,21 +108,4 @@ func tlsConfig(cmd *cobra.Command) (*tls.Config, error) {
 		return nil, usagef("--tls-ca: %s holds no PEM certificate", path)
 	}
 	return &tls.Config{RootCAs: authorities}, nil
-}
-
-// withQuestion is withRequest for a command that asks first at a terminal.
-func withQuestion(cmd *cobra.Command, question func(args []string) string, run clientRun) *cobra.Command {
-	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask, even at a terminal")
-	return withClient(cmd, func(ctx context.Context, cmd *cobra.Command, client *imago.Client, args []string) error {
-		if !*yes && isTerminal(os.Stdin) && isTerminal(os.Stderr) {
-			fmt.Fprint(cmd.ErrOrStderr(), question(args), " [y/N] ")
-			answer, _ := interruptible(ctx, func() (string, error) { return bufio.NewReader(os.Stdin).ReadString('\n') })
-			if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
-				return errors.New("nothing was changed")
-			}
-		}
-		ctx, cancel := withTimeout(ctx, cmd)
-		defer cancel()
-		return run(ctx, cmd, client, args)
-	})
 }

@@ -40,13 +40,17 @@ type usageError struct{ error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
+// rewording puts the libraries' errors in a user's words, and cobra's suggestions on one line.
+var rewording = strings.NewReplacer(context.Canceled.Error(), "interrupted", context.DeadlineExceeded.Error(), "timed out",
+	"\n\nDid you mean this?\n\t", "; try ", "\n\t", " or ")
+
 // reportError prints an error with what to do next, and returns the exit code.
 func reportError(cmd *cobra.Command, err error) int {
 	code, advice := classify(cmd, err)
 	if code == 0 || code == exitBrokenPipe {
 		return code
 	}
-	text := strings.NewReplacer(context.Canceled.Error(), "interrupted", context.DeadlineExceeded.Error(), "timed out").Replace(err.Error())
+	text := rewording.Replace(err.Error())
 	for line := range strings.Lines(strings.TrimSpace(text)) {
 		notef(cmd, "%s", strings.TrimSpace(line))
 	}
@@ -62,6 +66,7 @@ func classify(cmd *cobra.Command, err error) (code int, advice string) {
 	}
 	_, misused := errors.AsType[usageError](err)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	_, plain := errors.AsType[tls.RecordHeaderError](err)
 	switch {
 	case err == nil:
 		return 0, ""
@@ -71,6 +76,8 @@ func classify(cmd *cobra.Command, err error) (code int, advice string) {
 		return exitInterrupted, ""
 	case untrusted:
 		return exitUnreachable, "give the authority that signed the broker's certificate with --tls-ca"
+	case plain:
+		return exitUnreachable, "that server does not speak TLS; leave out --tls, --tls-ca, IMAGO_TLS and IMAGO_TLS_CA"
 	case is(imago.ErrDenied):
 		return exitDenied, "log in with --user and IMAGO_PASSWORD, as a user who has the right"
 	case is(imago.ErrNoTopic):

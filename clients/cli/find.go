@@ -25,8 +25,6 @@ The table shows the start of each payload; --json and --raw give all of it.`,
 		Example: `  imago find orders --key A17
   imago find orders --key A17 --since 2h --until 1h --json
   imago find invoices --id 2027-0042 --raw > invoice.pdf`,
-		Args:              topicArgs(0, 0),
-		ValidArgsFunction: completeTopic,
 	}
 	flags := cmd.Flags()
 	flags.Var(textFlag(&o.query.Key), "key", "find the messages with this `KEY`")

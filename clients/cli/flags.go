@@ -4,10 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"strings"
 	"time"
 
-	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/imagomq/imago/protocol"
@@ -52,6 +50,32 @@ func parseCount(text string) (int, error) {
 	return n, nil
 }
 
+func parseCountUpTo(most int) func(string) (int, error) {
+	return func(text string) (int, error) {
+		n, err := parseCount(text)
+		if n > most {
+			return 0, fmt.Errorf("it must be at most %d", most)
+		}
+		return n, err
+	}
+}
+
+func parsePartition(text string) (*int, error) {
+	partition, err := strconv.ParseUint(text, 10, 31)
+	if err != nil {
+		return nil, errors.New("it must be a whole number, from 0")
+	}
+	return new(int(partition)), nil
+}
+
+func parsePeriod(text string) (time.Duration, error) {
+	period, err := protocol.ParseDuration(text)
+	if err == nil && period == 0 {
+		err = errors.New("it must be above 0")
+	}
+	return period, err
+}
+
 // parseMoment reads a time, or a duration as that long ago.
 func parseMoment(text string) (time.Time, error) {
 	if ago, err := protocol.ParseDuration(text); err == nil {
@@ -62,15 +86,4 @@ func parseMoment(text string) (time.Time, error) {
 		return t, fmt.Errorf("%w, or a duration such as 30m", err)
 	}
 	return t, nil
-}
-
-// topicArgs takes a topic and then from least to most other arguments.
-func topicArgs(least, most int) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		if len(args) < 1+least || len(args) > 1+most {
-			_, operands, _ := strings.Cut(cmd.Use, " ")
-			return fmt.Errorf("write it as %s %s, with quotes around text that has spaces", cmd.CommandPath(), operands)
-		}
-		return protocol.CheckTopic(args[0])
-	}
 }

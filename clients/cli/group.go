@@ -24,12 +24,8 @@ func groupCommand() *cobra.Command {
 	return cmd
 }
 
-// onGroup describes a command whose arguments are a topic and a group.
 func onGroup(name, short, example string) *cobra.Command {
-	return &cobra.Command{
-		Use: name + " <topic> <group>", Short: short, Example: example,
-		Args: topicArgs(1, 1), ValidArgsFunction: completeTopic,
-	}
+	return &cobra.Command{Use: name + " <topic> <group>", Short: short, Example: example}
 }
 
 func groupListCommand() *cobra.Command {
@@ -38,7 +34,6 @@ func groupListCommand() *cobra.Command {
 		Short: "List the groups and their lag",
 		Example: `  imago group list
   imago group list orders --json`,
-		Args: cobra.MaximumNArgs(1), ValidArgsFunction: completeTopic,
 	})
 	return withRequest(cmd, func(ctx context.Context, cmd *cobra.Command, client *imago.Client, args []string) error {
 		groups, err := client.Groups(ctx, cmp.Or(args...))
@@ -108,14 +103,11 @@ func groupSeekCommand() *cobra.Command {
   imago group seek orders billing 2h
   imago group seek orders billing 1500 --partition 3`)
 	cmd.Use += " <first|last|OFFSET|DURATION|TIME>"
-	cmd.Args = cobra.MatchAll(topicArgs(2, 2), func(_ *cobra.Command, args []string) (err error) {
+	cmd.PreRunE = func(_ *cobra.Command, args []string) (err error) {
 		seek.To, err = protocol.ParsePosition(args[2])
 		return err
-	})
-	cmd.Flags().Var(parsedFlag(&seek.Partition, "", func(text string) (*int, error) {
-		n, err := strconv.Atoi(text)
-		return &n, err
-	}), "partition", "move only the cursor of this `PARTITION`")
+	}
+	cmd.Flags().Var(parsedFlag(&seek.Partition, "", parsePartition), "partition", "move only the cursor of this `PARTITION`")
 	cmd.Flags().Var(textFlag(&seek.Member), "member", "in a broadcast group, move only the cursors of this `NAME`")
 	return withRequest(cmd, func(ctx context.Context, _ *cobra.Command, client *imago.Client, args []string) error {
 		return client.SeekGroup(ctx, args[0], args[1], seek)

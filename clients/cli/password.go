@@ -18,7 +18,6 @@ func hashPasswordCommand() *cobra.Command {
 		Long:  "Make a password_hash for the configuration. It asks for the password, or reads one line of standard input.",
 		Example: `  imago hash-password
   imago hash-password < password.txt`,
-		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			password, err := readPassword(cmd)
 			if err != nil {

@@ -2,15 +2,9 @@ package cli
 
 import (
 	"bufio"
-	"bytes"
-	"context"
 	"encoding/base64"
-	"fmt"
 	"io"
-	"os"
-	"os/exec"
 	"strconv"
-	"strings"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
@@ -110,23 +104,4 @@ func appendField(dst []byte, name string, value []byte) []byte {
 		}
 	}
 	return append(dst, '"')
-}
-
-// execute runs a command on a message. Nothing of the message becomes part of the command's text.
-func execute(command string, r *imago.Record) error {
-	run := exec.CommandContext(context.Background(), "/bin/sh", "-c", command) // a signal lets it finish
-	run.Stdin, run.Stdout, run.Stderr, run.Env = bytes.NewReader(r.Payload), os.Stdout, os.Stderr, os.Environ()
-	for name, value := range map[string]string{
-		"TOPIC": r.Topic, "PARTITION": strconv.Itoa(r.Partition), "OFFSET": strconv.FormatUint(r.Offset, 10),
-		"KEY": string(r.Key), "TAG": string(r.Tag), "ID": r.ID(),
-	} {
-		if strings.ContainsRune(value, 0) { // which no variable can hold
-			value = strconv.Quote(value)
-		}
-		run.Env = append(run.Env, "IMAGO_MSG_"+name+"="+value)
-	}
-	if err := run.Run(); err != nil {
-		return fmt.Errorf("the command failed on offset %d of partition %d: %w", r.Offset, r.Partition, err)
-	}
-	return nil
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strconv"
 	"strings"
 	"time"
 
@@ -18,29 +17,30 @@ import (
 )
 
 type pubOptions struct {
-	message  imago.Message // all but the payload
-	headers  []string
-	file     string
-	spread   bool
-	producer imago.ProducerConfig
+	message   imago.Message // all but the payload
+	headers   []string
+	file      string
+	spread    bool
+	partition *int
+	producer  imago.ProducerConfig
 }
 
 func pubCommand() *cobra.Command {
 	var o pubOptions
 	cmd := &cobra.Command{
-		Use:   "pub <topic> [TEXT]",
-		Short: "Store a message, or each line of standard input",
+		Use:        "pub <topic> [TEXT]",
+		SuggestFor: []string{"publish", "produce", "send"},
+		Short:      "Store a message, or each line of standard input",
 		Long: `Store TEXT or a file as one message, or else each line of standard input as it arrives.
 
 Lines are split at LF, and every other byte is kept. A run keeps to one partition, and so its order,
 unless given --spread. The exit code is 0 only when every message is stored.`,
 		Example: `  imago pub orders "first order" --key A17 --tag paid
   imago pub reminders "call back" --delay 30m
+  imago pub temperatures -- -5
   imago pub images --file logo.png
   tail -f app.log | imago pub logs`,
-		Args:              topicArgs(0, 1),
-		ValidArgsFunction: completeTopic,
-		PreRunE:           func(_ *cobra.Command, args []string) error { return o.check(len(args) > 1) },
+		PreRunE: func(_ *cobra.Command, args []string) error { return o.check(len(args) > 1) },
 	}
 	flags := cmd.Flags()
 	flags.Var(textFlag(&o.message.Key), "key", "messages with one `KEY` stay in one partition, in order")
@@ -51,7 +51,7 @@ unless given --spread. The exit code is 0 only when every message is stored.`,
 	flags.Var(parsedFlag(&o.message.Due, "", parseDue), "at", "deliver at this RFC 3339 `TIME`")
 	flags.Var(textFlag(&o.file), "file", "send this `FILE` as one message; - is standard input")
 	flags.BoolVar(&o.spread, "spread", false, "spread the lines over all partitions, giving up their order")
-	flags.Var(parsedFlag(&o.producer.Partitioner, "", parsePartition), "partition", "store in the partition with this `NUMBER`")
+	flags.Var(parsedFlag(&o.partition, "", parsePartition), "partition", "store in the partition with this `NUMBER`")
 	flags.Var(parsedFlag(&o.producer.Compression, "", parseCodec), "compress", "compress batches with this `CODEC`: s2 or zstd")
 	cmd.MarkFlagsMutuallyExclusive("delay", "at")
 	cmd.MarkFlagsMutuallyExclusive("spread", "key")
@@ -89,6 +89,9 @@ func (o *pubOptions) run(ctx context.Context, cmd *cobra.Command, client *imago.
 	// What is sure to be refused must not create a topic.
 	if err := cmp.Or(err, o.message.Check(client.MaxPayload())); err != nil {
 		return err
+	}
+	if o.partition != nil {
+		o.producer.Partitioner = imago.ToPartition(*o.partition)
 	}
 	o.producer.OnePartition = !o.spread && !single
 	o.producer.OnCreate = func(topic string) { notef(cmd, "created the topic %s", topic) }
@@ -143,14 +146,6 @@ func parseDue(text string) (protocol.Due, error) {
 		return 0, errors.New("it is more than 366d away")
 	}
 	return imago.At(t), err
-}
-
-func parsePartition(text string) (func(imago.Message, int) int, error) {
-	partition, err := strconv.ParseUint(text, 10, 31)
-	if err != nil {
-		return nil, errors.New("it must be a whole number, from 0")
-	}
-	return imago.ToPartition(int(partition)), nil
 }
 
 func parseCodec(text string) (protocol.Codec, error) {

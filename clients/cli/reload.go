@@ -17,7 +17,6 @@ func reloadCommand() *cobra.Command {
 refused changes nothing.`,
 		Example: `  imago reload
   imago reload --server broker2:4272 --json`,
-		Args: cobra.NoArgs,
 	})
 	return withRequest(cmd, func(ctx context.Context, cmd *cobra.Command, client *imago.Client, _ []string) error {
 		reports, err := imago.Rows[protocol.ReloadReport](ctx, client, imago.Request{Verb: protocol.Reload})

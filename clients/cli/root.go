@@ -7,31 +7,11 @@ import (
 	"context"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 )
-
-func commands() []*cobra.Command {
-	return []*cobra.Command{
-		serveCommand(),
-		pubCommand(),
-		subCommand(),
-		findCommand(),
-		topicCommand(),
-		groupCommand(),
-		statsCommand(),
-		clusterCommand(),
-		reloadCommand(),
-		hashPasswordCommand(),
-		checkCommand(),
-		backupCommand(),
-		archiveCommand(),
-		benchCommand(),
-		versionCommand(),
-		completionCommand(),
-	}
-}
 
 // Main runs the command in os.Args and returns its exit code. The version may be "".
 func Main(version string) int {
@@ -68,14 +48,18 @@ func rootCommand(version string) *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(commands()...)
-	for _, cmd := range root.Commands() {
-		if !cmd.Runnable() {
+	root.AddCommand(serveCommand(), pubCommand(), subCommand(), findCommand(), topicCommand(), groupCommand(),
+		statsCommand(), clusterCommand(), reloadCommand(), hashPasswordCommand(), checkCommand(), backupCommand(),
+		archiveCommand(), benchCommand(), versionCommand(), completionCommand())
+	visit(root, func(cmd *cobra.Command) {
+		if !cmd.HasSubCommands() {
+			describeOperands(cmd)
+		} else if cmd != root {
 			// Otherwise a misspelt subcommand would print the help and exit 0.
 			cmd.Args, cmd.RunE = cobra.ArbitraryArgs, needSubcommand
 			cmd.Example = cmp.Or(cmd.Example, cmd.Commands()[0].Example)
 		}
-	}
+	})
 	return root
 }
 
@@ -83,7 +67,11 @@ func needSubcommand(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return cmd.Help()
 	}
-	return usagef("there is no command %q in %s", args[0], cmd.CommandPath())
+	var names []string
+	for _, child := range cmd.Commands() {
+		names = append(names, child.Name())
+	}
+	return usagef("there is no command %q in %s, which has %s", args[0], cmd.CommandPath(), strings.Join(names, ", "))
 }
 
 func visit(cmd *cobra.Command, each func(*cobra.Command)) {

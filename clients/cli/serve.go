@@ -30,7 +30,6 @@ Ctrl-C drains it, and SIGHUP reloads the configuration.`,
 		Example: `  imago serve
   imago serve --config /etc/imago/imago.yaml
   imago serve --data /tmp/scratch --listen 127.0.0.1:0 --http off`,
-		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return serve(cmd, func() (conf.Config, error) { return conf.Load(path, cmd.Flags()) })
 		},

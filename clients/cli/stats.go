@@ -17,7 +17,6 @@ func statsCommand() *cobra.Command {
 		Short: "Describe a broker, with its counts since it started",
 		Example: `  imago stats
   imago stats --server broker2:4272 --json`,
-		Args: cobra.NoArgs,
 	})
 	return withRequest(cmd, func(ctx context.Context, cmd *cobra.Command, client *imago.Client, _ []string) error {
 		r, err := client.Stats(ctx)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -21,13 +22,16 @@ type subOptions struct {
 
 	group, member string
 	mode          imago.Mode
+
+	damaged atomic.Bool // some messages were skipped for damage
 }
 
 func subCommand() *cobra.Command {
 	var o subOptions
 	cmd := &cobra.Command{
-		Use:   "sub <topic>",
-		Short: "Print a topic's messages",
+		Use:        "sub <topic>",
+		SuggestFor: []string{"subscribe", "consume", "read"},
+		Short:      "Print a topic's messages",
 		Long: `Print each message's payload and a newline, from all partitions, each in its order.
 
 With no group it stores nothing on the broker, starts at the first message, and then waits for more.
@@ -43,8 +47,6 @@ tried again. With no group, a failure ends the run.`,
   imago sub orders --group billing --from first
   imago sub jobs --group workers --mode shared --exec ./handle.sh
   imago sub orders --tag paid,refunded --where "h.region == 'eu'"`,
-		Args:              topicArgs(0, 0),
-		ValidArgsFunction: completeTopic,
 	}
 	flags := cmd.Flags()
 	flags.Var(parsedFlag(&o.from, "", protocol.ParsePosition), "from",
@@ -68,21 +70,13 @@ func (o *subOptions) run(ctx context.Context, cmd *cobra.Command, client *imago.
 		return usagef("--mode and --member need --group")
 	}
 	err := read(ctx, cmd, client, args[0])
+	if o.damaged.Load() && (err == nil || errors.Is(err, context.Canceled)) {
+		return errors.New("some messages are damaged and were skipped; the broker's log names the files")
+	}
 	if ctx.Err() != nil && errors.Is(err, context.Canceled) && o.count == 0 && !o.drain {
 		return nil // a signal is the one way to end such a run
 	}
 	return err
-}
-
-func (o *subOptions) readAlone(ctx context.Context, cmd *cobra.Command, client *imago.Client, topic string) error {
-	waited, err := o.awaitTopic(ctx, cmd, client, topic)
-	if err != nil {
-		return err
-	}
-	if waited && o.from.Kind == protocol.Last {
-		o.from = imago.FromFirst() // all of it is newer than this command
-	}
-	return readTopic(ctx, cmd, client, topic, o)
 }
 
 // awaitTopic returns once the topic exists. Under --drain a missing one is an error.

@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os/exec"
 	"strings"
-	"sync/atomic"
 
 	"github.com/spf13/cobra"
 
@@ -46,7 +44,6 @@ type groupReader struct {
 
 	unflushed []*imago.Delivery
 	failed    map[[2]uint64]bool // by partition and offset, until a retry succeeds
-	damaged   atomic.Bool
 }
 
 func (o *subOptions) readInGroup(ctx context.Context, cmd *cobra.Command, client *imago.Client, topic string) error {
@@ -58,11 +55,8 @@ func (o *subOptions) readInGroup(ctx context.Context, cmd *cobra.Command, client
 	err = cmp.Or(g.flush(), err)
 	closing, cancel := withTimeout(context.WithoutCancel(ctx), cmd)
 	defer cancel()
-	switch err = cmp.Or(g.consumer.Close(closing), err); {
-	case err == nil && len(g.failed) > 0:
+	if err = cmp.Or(g.consumer.Close(closing), err); err == nil && len(g.failed) > 0 {
 		return fmt.Errorf("the command failed on %d messages, which await a retry or are dead letters", len(g.failed))
-	case g.damaged.Load() && (err == nil || errors.Is(err, context.Canceled)):
-		return errDamaged
 	}
 	return err
 }
@@ -133,29 +127,5 @@ func (g *groupReader) flush() error {
 	}
 	clear(g.unflushed)
 	g.unflushed = g.unflushed[:0]
-	return nil
-}
-
-// execute answers a message by the command's exit status. A command that could not run, or that was
-// stopped from outside, says nothing about its message.
-func (g *groupReader) execute(ctx context.Context, d *imago.Delivery) error {
-	const cannotRun, notFound = 126, 127
-	err, place := execute(g.format.exec, &d.Record), [2]uint64{uint64(d.Partition), d.Offset}
-	exit, exited := errors.AsType[*exec.ExitError](err)
-	switch {
-	case err == nil:
-		d.Ack()
-		delete(g.failed, place)
-	case ctx.Err() != nil:
-		return ctx.Err()
-	case !exited || exit.ExitCode() == cannotRun || exit.ExitCode() == notFound:
-		return err
-	default:
-		d.Nak()
-		notef(g.cmd, "%v (attempt %d)", err, d.Attempt)
-		if g.drain || g.count > 0 {
-			g.failed[place] = true
-		}
-	}
 	return nil
 }

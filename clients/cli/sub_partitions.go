@@ -26,8 +26,6 @@ const (
 // errCounted ends the readers once --count messages are out.
 var errCounted = errors.New("counted")
 
-var errDamaged = errors.New("some messages are damaged and were skipped; the broker's log names the files")
-
 // topicReader prints all of a topic's partitions, outside any group.
 type topicReader struct {
 	*subOptions
@@ -43,24 +41,24 @@ type topicReader struct {
 	mu      sync.Mutex // held for a whole fetch
 	out     *printer
 	printed int
-	damaged bool
 }
 
-func readTopic(ctx context.Context, cmd *cobra.Command, client *imago.Client, topic string, o *subOptions) error {
+func (o *subOptions) readAlone(ctx context.Context, cmd *cobra.Command, client *imago.Client, topic string) error {
+	if waited, err := o.awaitTopic(ctx, cmd, client, topic); err != nil {
+		return err
+	} else if waited && o.from.Kind == protocol.Last {
+		o.from = imago.FromFirst() // all of it is newer than this command
+	}
 	t := &topicReader{
 		subOptions: o, cmd: cmd, client: client, topic: topic, began: time.Now(),
 		places: map[int]imago.Position{}, followed: map[int]bool{}, out: newPrinter(cmd.OutOrStdout(), o.format),
 	}
 	readers, ctx := errgroup.WithContext(ctx)
 	readers.Go(func() error { return t.run(ctx, readers) })
-	err := readers.Wait()
-	if errors.Is(err, errCounted) {
-		err = nil
+	if err := readers.Wait(); !errors.Is(err, errCounted) {
+		return err
 	}
-	if t.damaged && (err == nil || errors.Is(err, context.Canceled)) {
-		return errDamaged
-	}
-	return err
+	return nil
 }
 
 func (t *topicReader) run(ctx context.Context, readers *errgroup.Group) error {
@@ -209,8 +207,7 @@ func (t *topicReader) printFetch(ctx context.Context, reader *imago.Reader, reco
 }
 
 func (t *topicReader) noteGap(gap *imago.GapError) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.damaged = t.damaged || errors.Is(gap, imago.ErrCorrupt)
-	notef(t.cmd, "%v", gap)
+	if notef(t.cmd, "%v", gap); errors.Is(gap, imago.ErrCorrupt) {
+		t.damaged.Store(true)
+	}
 }

@@ -40,14 +40,9 @@ func withJSON(cmd *cobra.Command) *cobra.Command {
 	return cmd
 }
 
-func wantsJSON(cmd *cobra.Command) bool {
-	wanted, _ := cmd.Flags().GetBool("json")
-	return wanted
-}
-
 // printReport prints the value under --json, and otherwise the table.
 func printReport[T any](cmd *cobra.Command, value T, fill func(table)) error {
-	if !wantsJSON(cmd) {
+	if wanted, _ := cmd.Flags().GetBool("json"); !wanted {
 		return printTable(cmd, fill)
 	}
 	encoder := json.NewEncoder(cmd.OutOrStdout())

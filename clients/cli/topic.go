@@ -25,12 +25,8 @@ func topicCommand() *cobra.Command {
 	return cmd
 }
 
-// onTopic describes a command whose one argument is a topic.
 func onTopic(name, short, example string) *cobra.Command {
-	return &cobra.Command{
-		Use: name + " <topic>", Short: short, Example: example,
-		Args: topicArgs(0, 0), ValidArgsFunction: completeTopic,
-	}
+	return &cobra.Command{Use: name + " <topic>", Short: short, Example: example}
 }
 
 // addSettingFlags adds a flag for each setting of a topic. The broker checks the values.
@@ -114,7 +110,6 @@ func topicListCommand() *cobra.Command {
 		Short: "List the topics",
 		Example: `  imago topic list
   imago topic list --json | jq -r '.[].name'`,
-		Args: cobra.NoArgs,
 	})
 	return withRequest(cmd, func(ctx context.Context, cmd *cobra.Command, client *imago.Client, _ []string) error {
 		topics, err := client.Topics(ctx)

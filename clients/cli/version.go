@@ -12,7 +12,6 @@ func versionCommand() *cobra.Command {
 		Use:     "version",
 		Short:   "Print this program's version",
 		Example: "  imago version\n  imago version --json",
-		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			version, platform := cmd.Root().Version, runtime.GOOS+"/"+runtime.GOARCH
 			report := map[string]string{"version": version, "go": runtime.Version(), "platform": platform}
