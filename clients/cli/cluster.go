@@ -87,7 +87,7 @@ func clusterHandoverCommand() *cobra.Command {
 		Example: `  imago cluster handover a
   imago cluster handover a --to 2`,
 	}
-	cmd.Flags().Int("to", 0, "hand over to the broker with this `ID` (default: any that is in sync)")
+	cmd.Flags().Var(parsedFlag(new(*int), "", parseNumber), "to", "hand over to the broker with this `ID` (default: any that is in sync)")
 	return clusterRequest(cmd, protocol.ClusterHandover, map[string]string{"to": "to"}, func(shard string, ok *protocol.Frame) string {
 		fields := ok.Operands()
 		return fmt.Sprintf("the master of shard %s is broker %d", shard, fields.Uint("master"))

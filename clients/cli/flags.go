@@ -60,12 +60,13 @@ func parseCountUpTo(most int) func(string) (int, error) {
 	}
 }
 
-func parsePartition(text string) (*int, error) {
-	partition, err := strconv.ParseUint(text, 10, 31)
+// parseNumber reads the number of a partition or a broker.
+func parseNumber(text string) (*int, error) {
+	n, err := strconv.ParseUint(text, 10, 31)
 	if err != nil {
 		return nil, errors.New("it must be a whole number, from 0")
 	}
-	return new(int(partition)), nil
+	return new(int(n)), nil
 }
 
 func parsePeriod(text string) (time.Duration, error) {

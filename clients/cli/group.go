@@ -107,7 +107,7 @@ func groupSeekCommand() *cobra.Command {
 		seek.To, err = protocol.ParsePosition(args[2])
 		return err
 	}
-	cmd.Flags().Var(parsedFlag(&seek.Partition, "", parsePartition), "partition", "move only the cursor of this `PARTITION`")
+	cmd.Flags().Var(parsedFlag(&seek.Partition, "", parseNumber), "partition", "move only the cursor of this `PARTITION`")
 	cmd.Flags().Var(textFlag(&seek.Member), "member", "in a broadcast group, move only the cursors of this `NAME`")
 	return withRequest(cmd, func(ctx context.Context, _ *cobra.Command, client *imago.Client, args []string) error {
 		return client.SeekGroup(ctx, args[0], args[1], seek)

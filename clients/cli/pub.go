@@ -51,7 +51,7 @@ unless given --spread. The exit code is 0 only when every message is stored.`,
 	flags.Var(parsedFlag(&o.message.Due, "", parseDue), "at", "deliver at this RFC 3339 `TIME`")
 	flags.Var(textFlag(&o.file), "file", "send this `FILE` as one message; - is standard input")
 	flags.BoolVar(&o.spread, "spread", false, "spread the lines over all partitions, giving up their order")
-	flags.Var(parsedFlag(&o.partition, "", parsePartition), "partition", "store in the partition with this `NUMBER`")
+	flags.Var(parsedFlag(&o.partition, "", parseNumber), "partition", "store in the partition with this `NUMBER`")
 	flags.Var(parsedFlag(&o.producer.Compression, "", parseCodec), "compress", "compress batches with this `CODEC`: s2 or zstd")
 	cmd.MarkFlagsMutuallyExclusive("delay", "at")
 	cmd.MarkFlagsMutuallyExclusive("spread", "key")
