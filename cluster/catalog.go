@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -57,7 +58,7 @@ func (k *catalog) mark(name string) {
 	nudge(k.wake)
 }
 
-// markAll is for a broker whose role has changed, and with it what it must do for each topic.
+// markAll is for a broker that has started or changed its role, and with it what it must do for each topic.
 func (k *catalog) markAll() {
 	for _, t := range k.cluster.broker.Topics() {
 		k.mark(t.Name)
@@ -229,12 +230,9 @@ func (c *Cluster) SwapTopic(ctx context.Context, old, next *protocol.Topic) erro
 	if c.adopting.Load() {
 		return errAdopting
 	}
-	name := next
-	if name == nil {
-		name = old
-	}
+	name := cmp.Or(next, old).Name
 	var err error
-	switch shared, exists := c.view.Topic(name.Name); {
+	switch shared, exists := c.view.Topic(name); {
 	case old != nil && shared.ID != old.ID:
 		if err := c.catalog.sync(ctx, old.Name); err != nil {
 			return err
@@ -255,7 +253,7 @@ func (c *Cluster) SwapTopic(ctx context.Context, old, next *protocol.Topic) erro
 	if err != nil && !errors.Is(err, protocol.Conflict) {
 		return err
 	}
-	if err := c.catalog.sync(ctx, name.Name); err != nil {
+	if err := c.catalog.sync(ctx, name); err != nil {
 		return err
 	}
 	if err != nil {

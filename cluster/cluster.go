@@ -2,8 +2,10 @@
 // of cluster/registry, to the engine, and to the other brokers.
 //
 //	folder.go, join.go     which cluster and shard a data folder belongs to, and whether it may join
+//	start.go               sets the loops below going, and says when the broker is ready
 //	adopt.go               gives a new ZooKeeper the topics and groups of a folder that outlived the old
 //	control.go             follows the state machine's plan, as master.go or as replica.go
+//	accounts.go            how far a master has written and committed each log
 //	current.go             whether a master knows where its partitions end
 //	sender.go, stream.go   what a master sends a replica, and the format of it
 //	damage.go, repair.go   remember damage, and mend it from another broker's copy
@@ -58,13 +60,14 @@ type Cluster struct {
 	// holdsMessages is true of a folder that held any at the start.
 	holdsMessages bool
 
-	routes    atomic.Pointer[routes]
-	catalog   catalog
-	repairs   repairs
-	forwarder forwarder
-	peers     sync.Map    // *engine.Session -> *peerSession
-	adopting  atomic.Bool // see membership.Adopting
-	relays    sync.Map    // *engine.Session -> *relay
+	routes      atomic.Pointer[routes]
+	viewChanged log.Signal // raised once the machine and the routes have taken in a change
+	catalog     catalog
+	repairs     repairs
+	forwarder   forwarder
+	peers       sync.Map    // *engine.Session -> *peerSession
+	adopting    atomic.Bool // see membership.Adopting
+	relays      sync.Map    // *engine.Session -> *relay
 
 	mu          sync.Mutex // guards the machine, and the master's accounts
 	machine     *shard.Machine[*log.Log]

@@ -48,13 +48,6 @@ func (c *Cluster) answerRemove(ctx context.Context, r *engine.Request) error {
 	return protocol.Conflict.Errorf("broker %d is on no shard's roster; CLUSTER STATUS lists them", id)
 }
 
-func (c *Cluster) liveMembers() (live []shard.Member) {
-	for _, broker := range c.view.Brokers() {
-		live = append(live, broker.Member)
-	}
-	return live
-}
-
 func (c *Cluster) answerElect(ctx context.Context, r *engine.Request) error {
 	o := r.Operands()
 	id, accepted := int(o.Arg(0, math.MaxInt32)), o.Flag("lose_messages")

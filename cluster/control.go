@@ -16,11 +16,7 @@ func (c *Cluster) runControl() {
 	endRole := func() {}
 	defer func() { endRole() }()
 	for {
-		damaged := c.repairs.isDamaged()
-		plan := c.step(func() {
-			c.machine.SetDamaged(damaged)
-			c.machine.Tick(c.now())
-		})
+		plan := c.stepWithDamage(func() { c.machine.Tick(c.now()) })
 		if plan.Role != acting.Role || plan.Epoch != acting.Epoch || plan.Master != acting.Master {
 			endRole()
 			acting, endRole = plan, c.beginRole(plan)
@@ -45,23 +41,14 @@ func (c *Cluster) runControl() {
 // observe takes in what has changed in the registry.
 func (c *Cluster) observe() {
 	changes := c.view.TakeChanges()
-	node, live, damaged := c.view.Shard(c.options.Shard), c.liveMembers(), c.repairs.isDamaged()
-	c.step(func() {
-		c.machine.SetDamaged(damaged)
+	node, live := c.view.Shard(c.options.Shard), c.liveMembers()
+	c.stepWithDamage(func() {
 		c.machine.SetLive(live)
 		c.machine.Observe(node)
 	})
 	c.refreshRoutes()
+	c.viewChanged.Raise()
 	c.catalog.note(changes)
-}
-
-// boundSyncs keeps a long sync.interval from making a sound broker look too slow to stay in sync.
-func (c *Cluster) boundSyncs() {
-	for store := c.broker.Store(); pause(c.ctx, c.lag()/2); {
-		if store.Stats().Sync.Batch {
-			_ = store.Sync() // a failure ends the broker's role
-		}
-	}
 }
 
 // step applies an event to the machine, commits what that allows, and returns the plan.
@@ -87,7 +74,7 @@ func (c *Cluster) step(event func()) shard.Plan {
 		defer c.currency.applying.Add(-1)
 	}
 	now := c.now()
-	c.currency.follow(plan, now, c.lag())
+	c.currency.note(plan, now, c.lag())
 	if c.plan = plan; m != nil {
 		m.enforce(plan, now)
 	}
@@ -105,9 +92,18 @@ func (c *Cluster) step(event func()) shard.Plan {
 	return plan
 }
 
+// stepWithDamage is step for an event that may make this broker stand for election, or the master.
+func (c *Cluster) stepWithDamage(event func()) shard.Plan {
+	damaged := c.repairs.isDamaged()
+	return c.step(func() {
+		c.machine.SetDamaged(damaged)
+		event()
+	})
+}
+
 // stepAndWake is step for a rare event, after which a proposal may be due.
 func (c *Cluster) stepAndWake(event func()) {
-	c.step(event)
+	c.stepWithDamage(event)
 	nudge(c.wakeControl)
 }
 

@@ -17,13 +17,10 @@ type currency struct {
 	applying atomic.Int32
 }
 
-var (
-	errNotMaster = protocol.NotMaster.Errorf("another broker is the master; TOPIC ROUTE says which")
-	errInDoubt   = protocol.Unavailable.Errorf("this broker cannot tell just now where the partition ends, as it does not hear its replicas; try again")
-)
+var errInDoubt = protocol.Unavailable.Errorf("this broker cannot tell just now where the partition ends, as it does not hear its replicas; try again")
 
-// follow takes in a plan. A doubt that can be resolved is within lag, by when a silent replica is dropped.
-func (cu *currency) follow(plan shard.Plan, now, lag time.Duration) {
+// note takes in a plan. A doubt that can be resolved is within lag, by when a silent replica is dropped.
+func (cu *currency) note(plan shard.Plan, now, lag time.Duration) {
 	cu.until.Store(int64(plan.CurrentUntil))
 	if plan.Role != shard.Lead {
 		cu.giveUp.Store(0)
@@ -42,7 +39,7 @@ func (c *Cluster) AwaitCurrent(ctx context.Context, afresh bool) (err error) {
 		switch giveUp := time.Duration(cu.giveUp.Load()); {
 		case time.Duration(cu.until.Load()) > needed && cu.applying.Load() == 0:
 		case giveUp == 0:
-			err = errNotMaster
+			err = errDeposed
 		case c.now() > giveUp:
 			err = errInDoubt
 		default:

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"math"
 	"time"
 
@@ -15,8 +16,14 @@ const handoverLease = 30 * time.Second
 
 // handOver passes the mastership on, and returns once another broker has it.
 func (c *Cluster) handOver(ctx context.Context, to int) (err error) {
-	if c.stepAndWake(func() { err = c.machine.Handover(to) }); err != nil {
-		return err
+	// A replica that has just started, or that follows a new master, may be a moment from being in sync.
+	for deadline := time.Now().Add(c.lag()); ; {
+		c.stepAndWake(func() { err = c.machine.Handover(to) })
+		if err == nil {
+			break
+		} else if !errors.Is(err, protocol.Unavailable) || !c.hasCompany(to) || time.Now().After(deadline) || !pause(ctx, c.tick()) {
+			return err
+		}
 	}
 	if err := c.planChanged.Wait(ctx, func() bool { return !c.currentPlan().HandingOver }); err != nil {
 		return err
@@ -29,9 +36,8 @@ func (c *Cluster) handOver(ctx context.Context, to int) (err error) {
 
 // StepDown hands over before a stop, if this broker is a master and has a replica that is running.
 func (c *Cluster) StepDown(ctx context.Context) {
-	// A replica that has just restarted may be a moment from being in sync.
-	for deadline := time.Now().Add(c.lag()); c.currentPlan().Role == shard.Lead && c.hasCompany(); {
-		err := c.handOver(ctx, shard.AnyBroker)
+	for deadline := time.Now().Add(c.lag()); c.currentPlan().Role == shard.Lead && c.hasCompany(shard.AnyBroker); {
+		err := c.handOver(ctx, shard.AnyBroker) // the successor may fail, or an operator's handover be under way
 		if err != nil && (time.Now().After(deadline) || !pause(ctx, c.tick())) {
 			c.logger.Warn("stopping without a handover", "error", err)
 			return

@@ -3,22 +3,18 @@ package cluster
 import (
 	"context"
 	"io"
-	"time"
 )
 
 // Carrier uses a connection that another broker trusts, until that fails or ctx ends, and closes it.
 // Brokers are named by their advertised addresses.
 type Carrier func(ctx context.Context, self, peer string, conn io.ReadWriteCloser) error
 
-// meshInterval is how soon a broker that is no shard's master or replica yet is noticed.
-const meshInterval = 250 * time.Millisecond
-
 // Mesh keeps a carrier running to every other registered broker, until Close.
-func (c *Cluster) Mesh(carry Carrier) { c.running.Go(func() { c.runMesh(c.ctx, carry) }) }
+func (c *Cluster) Mesh(carry Carrier) { c.spawn(func() { c.runMesh(c.ctx, carry) }) }
 
 func (c *Cluster) runMesh(ctx context.Context, carry Carrier) {
 	for running := map[string]context.CancelFunc{}; ctx.Err() == nil; {
-		routes, next := c.routes.Load(), map[string]context.CancelFunc{}
+		changed, next := c.viewChanged.Next(), map[string]context.CancelFunc{}
 		for _, broker := range c.view.Brokers() {
 			address := broker.Address
 			if stop := running[address]; stop != nil {
@@ -26,7 +22,7 @@ func (c *Cluster) runMesh(ctx context.Context, carry Carrier) {
 			} else if address != c.options.Address && next[address] == nil {
 				linked, stop := context.WithCancel(ctx)
 				next[address] = stop
-				c.running.Go(func() { c.keepCarrying(linked, address, carry) })
+				c.spawn(func() { c.keepCarrying(linked, address, carry) })
 			}
 		}
 		for address, stop := range running {
@@ -36,8 +32,7 @@ func (c *Cluster) runMesh(ctx context.Context, carry Carrier) {
 		}
 		running = next
 		select {
-		case <-routes.replaced.Done():
-		case <-time.After(meshInterval):
+		case <-changed:
 		case <-ctx.Done():
 		}
 	}

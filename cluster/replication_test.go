@@ -56,7 +56,6 @@ func TestHandoversUnderLoadFailNoPublishAndKeepOrder(t *testing.T) {
 		operator.Expect("+OK master=" + string(rune('0'+to)))
 		awaitReady(t, one)
 		awaitReady(t, two)
-		publish(t, publisher, "other", 0, 1) // commits only once the replica's stream is open
 	}
 	expectNumbers(t, publisher, "t", rounds*each)
 }

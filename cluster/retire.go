@@ -65,7 +65,7 @@ func (c *Cluster) markShard(ctx context.Context, mark shard.Mark) error {
 	if err != nil {
 		return err
 	}
-	return c.planChanged.Wait(ctx, func() bool {
+	return c.viewChanged.Wait(ctx, func() bool {
 		route, serving := c.Brokers()[c.options.Shard]
 		return !serving || mark != shard.Retired && route.Draining == (mark == shard.Draining)
 	})
@@ -97,15 +97,11 @@ func (c *Cluster) checkDrained(ctx context.Context, t *engine.Topic, consumed bo
 	case !consumed:
 		return fmt.Errorf("it holds messages of %s, so wait for them to expire, or add consumed=true to drop what all groups have acknowledged", t.Name)
 	}
-	return c.checkConsumed(ctx, t)
+	return c.checkConsumed(ctx, term, t)
 }
 
 // checkConsumed says who may still want this shard's messages of a topic.
-func (c *Cluster) checkConsumed(ctx context.Context, t *engine.Topic) error {
-	term, err := c.broker.Term()
-	if err != nil {
-		return err
-	}
+func (c *Cluster) checkConsumed(ctx context.Context, term *engine.Term, t *engine.Topic) error {
 	names := c.view.GroupNames(t.ID)
 	if len(names) == 0 {
 		return fmt.Errorf("no group has read its messages of %s, so wait for them to expire", t.Name)

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/imagomq/imago/cluster/registry"
 	"github.com/imagomq/imago/cluster/shard"
 	"github.com/imagomq/imago/protocol"
 )
@@ -14,9 +15,6 @@ import (
 type routes struct {
 	brokers map[string]protocol.ShardRoute
 	open    []string // the shards that take new partitions
-	// replaced ends when other routes take the place of these.
-	replaced context.Context
-	replace  context.CancelFunc
 }
 
 func (c *Cluster) refreshRoutes() {
@@ -39,16 +37,16 @@ func (c *Cluster) refreshRoutes() {
 			next.open = append(next.open, name)
 		}
 	}
-	old := c.routes.Load()
-	if old != nil && reflect.DeepEqual(old.brokers, next.brokers) {
-		return
-	}
-	next.replaced, next.replace = context.WithCancel(context.Background())
-	c.routes.Store(next)
-	if old != nil {
-		old.replace()
+	if old := c.routes.Swap(next); old != nil && !reflect.DeepEqual(old.brokers, next.brokers) {
 		c.broker.AnnounceRoutes()
 	}
+}
+
+func (c *Cluster) liveMembers() (live []shard.Member) {
+	for _, broker := range c.view.Brokers() {
+		live = append(live, broker.Member)
+	}
+	return live
 }
 
 // addressOf is "" for a member that is not registered.
@@ -71,9 +69,11 @@ func (c *Cluster) addressesIn(name string) (addresses []string) {
 	return addresses
 }
 
-// hasCompany reports whether another broker of this shard is registered.
-func (c *Cluster) hasCompany() bool {
-	return slices.ContainsFunc(c.addressesIn(c.options.Shard), func(address string) bool { return address != c.options.Address })
+// hasCompany reports whether another broker of this shard is registered, with this id or as shard.AnyBroker.
+func (c *Cluster) hasCompany(id int) bool {
+	return slices.ContainsFunc(c.view.Brokers(), func(b registry.Broker) bool {
+		return b.Shard == c.options.Shard && b.Address != c.options.Address && (id == b.Broker || id == shard.AnyBroker)
+	})
 }
 
 // Shard implements engine.Cluster.
@@ -112,14 +112,8 @@ func (c *Cluster) whileMaster(ctx context.Context, name, address string) (contex
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {
 		defer cancel()
-		for r := c.routes.Load(); r.brokers[name].Master == address; r = c.routes.Load() {
-			select {
-			case <-r.replaced.Done():
-			case <-ctx.Done():
-				return
-			}
-		}
-		pause(ctx, c.lag()/4) // after a handover, its last replies may be on their way
+		_ = c.viewChanged.Wait(ctx, func() bool { return c.Brokers()[name].Master != address }) // or else ctx has ended
+		pause(ctx, c.lag()/4)                                                                   // after a handover, its last replies may be on their way
 	}()
 	return ctx, cancel
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -57,11 +58,7 @@ func (s standalone) SwapTopic(_ context.Context, old, next *protocol.Topic) erro
 	b := s.broker
 	b.catalogMu.Lock()
 	defer b.catalogMu.Unlock()
-	name := next
-	if name == nil {
-		name = old
-	}
-	t := b.topicByName(name.Name)
+	t := b.topicByName(cmp.Or(next, old).Name)
 	if t == nil && old != nil || t != nil && t.Definition() != old {
 		return ErrOutOfDate
 	}

@@ -31,7 +31,7 @@ type Term struct {
 // commitPatience bounds a request's wait for what an earlier term left uncommitted.
 const commitPatience = 10 * time.Second
 
-// Lead begins a term. If storage has failed, it waits for recovery.
+// Lead begins a term, in a cluster with deliveries paused. If storage has failed, it waits for recovery.
 func (b *Broker) Lead(ctx context.Context, epoch uint32) (*Term, error) {
 	b.Resign(protocol.Unavailable.Errorf("the broker is taking over its shard; try again"))
 	tenure, err := b.store.Begin(ctx, epoch)
@@ -40,6 +40,7 @@ func (b *Broker) Lead(ctx context.Context, epoch uint32) (*Term, error) {
 	}
 	term := &Term{Tenure: tenure, broker: b}
 	term.groups, term.delays = newGroups(term), newDelays(term)
+	term.paused.Store(b.clustered())
 	b.term.Store(term)
 	return term, nil
 }
