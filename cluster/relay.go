@@ -40,12 +40,6 @@ func (c *Cluster) Relay(ctx context.Context, r *engine.Request, local func() err
 }
 
 var (
-	peerVerbs map[*protocol.Verb]func(*Cluster, context.Context, *engine.Request, *peerSession) error
-	commands  map[*protocol.Verb]func(*Cluster, context.Context, *engine.Request) error
-	relayed   map[*protocol.Verb]func(*relay, context.Context, *engine.Request, func() error) error
-)
-
-func init() {
 	peerVerbs = map[*protocol.Verb]func(*Cluster, context.Context, *engine.Request, *peerSession) error{
 		protocol.Replica: (*Cluster).fromReplica,
 		protocol.Fetch:   (*Cluster).answerFetch,
@@ -75,7 +69,7 @@ func init() {
 		protocol.GroupDelete:  (*relay).changeGroup,
 		protocol.GroupRedrive: (*relay).changeGroup,
 	}
-}
+)
 
 // catchUp applies a topic that ZooKeeper has just told of, for a client that is quicker than the catalog.
 func (c *Cluster) catchUp(ctx context.Context, name string) error {

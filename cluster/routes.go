@@ -25,13 +25,11 @@ func (c *Cluster) refreshRoutes() {
 			continue
 		}
 		route := protocol.ShardRoute{Master: c.addressOf(node.Master), Draining: node.Mark == shard.Draining}
-		for _, member := range node.InSync {
-			if address := c.addressOf(member); address != "" && member != node.Master {
-				route.Replicas = append(route.Replicas, address)
+		for _, broker := range c.view.Brokers() {
+			// With no master, any broker of the shard serves what it knows to be committed.
+			if broker.Shard == name && broker.Member != node.Master && (route.Master == "" || slices.Contains(node.InSync, broker.Member)) {
+				route.Replicas = append(route.Replicas, broker.Address)
 			}
-		}
-		if route.Master == "" { // any broker of the shard serves what it knows to be committed
-			route.Replicas = c.addressesIn(name)
 		}
 		if next.brokers[name] = route; !route.Draining {
 			next.open = append(next.open, name)
@@ -57,16 +55,6 @@ func (c *Cluster) addressOf(member shard.Member) string {
 		}
 	}
 	return ""
-}
-
-// addressesIn lists the registered brokers of a shard.
-func (c *Cluster) addressesIn(name string) (addresses []string) {
-	for _, broker := range c.view.Brokers() {
-		if broker.Shard == name {
-			addresses = append(addresses, broker.Address)
-		}
-	}
-	return addresses
 }
 
 // hasCompany reports whether another broker of this shard is registered, with this id or as shard.AnyBroker.

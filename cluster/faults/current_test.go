@@ -44,12 +44,7 @@ func TestOnlyTheTrueMasterSaysWhereAPartitionEnds(t *testing.T) {
 
 func TestAReplicaThatWasSilentIsHeardAgain(t *testing.T) {
 	c := newCluster(t, quick)
-	c.settings = "  min_in_sync: 2"
-	c.launch("a")
-	c.add("a")
-	newTraffic(c, 1)
-	master := c.awaitCalm("a")
-	replica := others(c.brokers, master)[0]
+	master, replica := inseparablePair(c)
 	fill(c, topic, 0, 1)
 	replica.pause()
 	conn := master.telnet()

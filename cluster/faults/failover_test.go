@@ -33,6 +33,17 @@ func busyShard(c *cluster, options ...func(*broker)) *traffic {
 	return tr
 }
 
+// inseparablePair starts a shard that commits nothing without both of its brokers, and creates the topic.
+func inseparablePair(c *cluster) (master, replica *broker) {
+	c.t.Helper()
+	c.settings = "  min_in_sync: 2"
+	c.launch("a")
+	c.add("a")
+	newTraffic(c, 1)
+	master = c.awaitCalm("a")
+	return master, others(c.brokers, master)[0]
+}
+
 func TestABrokerRegistersAgainUnaided(t *testing.T) {
 	t.Run("after its session has expired", func(t *testing.T) {
 		c := newCluster(t, quick)
@@ -229,14 +240,9 @@ func TestAForwardedPublishWaitsForItsMasterToHearOfTheTopic(t *testing.T) {
 
 func TestAShardThatCannotCommitSaysWhatMayBeStored(t *testing.T) {
 	c := newCluster(t, quick)
-	c.settings = "  min_in_sync: 2"
-	c.launch("a")
-	c.add("a")
-	newTraffic(c, 1)
-	master := c.awaitCalm("a")
+	master, replica := inseparablePair(c)
 	conn := master.telnet()
 	await.Until(t, "the shard commits", func() bool { return strings.HasPrefix(conn.Ask("PUB t :stored")[0], "+OK") })
-	replica := others(c.brokers, master)[0]
 	replica.pause()
 
 	// Whoever is master by now, nothing can commit.

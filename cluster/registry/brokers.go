@@ -87,10 +87,7 @@ func (f *follower) readBrokers() error {
 	slices.SortFunc(brokers, func(a, b Broker) int { return cmp.Compare(a.Broker, b.Broker) })
 	f.brokers = watch
 	v := f.view
-	v.update(func() {
-		v.pending.Brokers = v.pending.Brokers || !slices.Equal(v.brokers, brokers)
-		v.brokers, v.holds, v.clash = brokers, c, clash
-	})
+	v.update(func() { v.brokers, v.holds, v.clash = brokers, c, clash })
 	return nil
 }
 

@@ -132,7 +132,7 @@ func TestTopicsAndGroups(t *testing.T) {
 		equal(t, stored, []byte{0xff, 0})
 		equal(t, created, i == 0)
 	}
-	equal(t, other.View().TakeChanges(), Changes{false, map[string]bool{}, map[string]bool{"t": true}, map[GroupKey]bool{key: true}})
+	equal(t, other.View().TakeChanges(), Changes{map[string]bool{}, map[string]bool{"t": true}, map[GroupKey]bool{key: true}})
 	equal(t, open(t, o).View().GroupNames(1), []string{"g"})
 	expect(t, r.DeleteGroup(ctx, key), nil)
 	expect(t, r.DeleteGroup(ctx, key), protocol.NoGroup)

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -116,12 +117,7 @@ func interrupted(err error) bool {
 func conflicted(err error) bool { return isAny(err, zk.ErrNodeExists, zk.ErrBadVersion, zk.ErrNoNode) }
 
 func isAny(err error, targets ...error) bool {
-	for _, target := range targets {
-		if errors.Is(err, target) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
 }
 
 // pause waits a little before another try, and reports whether ctx still lasts.

@@ -22,12 +22,11 @@ type GroupKey struct {
 	Name  string
 }
 
-// Changes names what was created, changed or deleted. A deleted topic's groups are not listed.
+// Changes names the records that were created, changed or deleted. A deleted topic's groups are not listed.
 type Changes struct {
-	Brokers bool
-	Shards  map[string]bool
-	Topics  map[string]bool
-	Groups  map[GroupKey]bool
+	Shards map[string]bool
+	Topics map[string]bool
+	Groups map[GroupKey]bool
 }
 
 // View is the copy in memory. It is safe for concurrent use and never waits for ZooKeeper. Slices and
