@@ -62,19 +62,26 @@ func (h *delayHost) Release(offset uint64) {
 	})
 }
 
-// trimSchedule keeps the last record, and the one before in case that is damaged.
-func (h *delayHost) trimSchedule() { h.schedule.Trim(max(h.schedule.Committed(), 2) - 2) }
+// trimSchedule keeps both copies of the last record, and of the one before.
+func (h *delayHost) trimSchedule() { h.schedule.Trim(max(h.schedule.Committed(), 4) - 4) }
 
+// Save writes a record twice. Each record stands in for those before it, but nothing would for the last:
+// the partition knows only the number of the last move, not which messages were in it. The second
+// copy is not waited for, and shares the sync of the move that follows.
 func (h *delayHost) Save(ctx context.Context, record []byte) error {
 	next, _, err := h.term.appendRecord(h.schedule, record)
 	if err != nil {
 		return err
 	}
 	const mostRecords = 1 << 14
-	if (next-1)%mostRecords == 0 {
+	if next-h.schedule.Bounds().First > mostRecords {
 		h.trimSchedule()
 	}
-	return h.term.Wait(ctx, h.schedule, next)
+	if err := h.term.Wait(ctx, h.schedule, next); err != nil {
+		return err
+	}
+	_, _, err = h.term.appendRecord(h.schedule, record)
+	return err
 }
 
 func (h *delayHost) Saved(ctx context.Context) (record []byte, err error) {

@@ -348,6 +348,33 @@ func TestDamagedDelaysAreReportedAndPassedOver(t *testing.T) {
 	}
 }
 
+func TestADamagedScheduleRecordRepeatsNothing(t *testing.T) {
+	for damaged, count := 0, 1; damaged < count; damaged++ {
+		fsys := disktest.New(1)
+		r := newDelayRig(t, fsys, protocol.MinSegment)
+		r.publish(protocol.Uncompressed, 1, 2, 3)
+		for now := range int64(2) {
+			r.setClock(now + 1)
+			r.expect(r.due(nil))
+		}
+		r.check(r.store.Sync())
+		schedule := r.store.Log(log.ID{Topic: r.p.Topic.ID, Kind: log.Schedule})
+		var ends []int64
+		size := int64(0)
+		r.check(schedule.Each(0, math.MaxUint64, func(b protocol.Batch) error {
+			size += int64(len(b))
+			ends = append(ends, size)
+			return nil
+		}))
+		count = len(ends)
+		r.check(r.Close())
+		r.check(fsys.FlipBit(schedule.SegmentPath(0, ".log"), ends[damaged]-1, 0))
+		r.open(fsys)
+		r.setClock(3)
+		r.expect([]int{0, 1, 2})
+	}
+}
+
 func TestDeletingATopicEndsItsDelays(t *testing.T) {
 	fsys := disktest.New(1)
 	r := newDelayRig(t, fsys, protocol.MinSegment)
