@@ -36,7 +36,7 @@ func BenchmarkKeyedBacklog(b *testing.B) {
 			b.Fatalf("found %d messages", len(found))
 		}
 	}
-	find() // which builds the index
+	find() // which starts the indexing of what upkeep has left
 	b.Run("find", func(b *testing.B) {
 		for b.Loop() {
 			find()

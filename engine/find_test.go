@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -214,6 +215,15 @@ func (r *findRig) checkGet(all []shown) {
 	}
 }
 
+// awaitIndexed looks for a key until no more than a look-up's lag is left to a scan.
+func (r *findRig) awaitIndexed() {
+	r.t.Helper()
+	await.Until(r.t, "the keys are indexed", func() bool {
+		r.expectFound("absent", 0)
+		return r.partition(0).Topic.KeysAreIndexed()
+	})
+}
+
 // indexFiles returns the size of each, by path.
 func (r *findRig) indexFiles() map[string]int64 {
 	files := map[string]int64{}
@@ -221,7 +231,7 @@ func (r *findRig) indexFiles() map[string]int64 {
 		dir := r.partition(number).Log.Dir()
 		entries, _ := r.disk.List(dir) // it may not be made yet
 		for _, entry := range entries {
-			if strings.HasSuffix(entry.Name, ".keys") {
+			if strings.HasSuffix(entry.Name, ".keys") || strings.HasSuffix(entry.Name, ".digest") {
 				files[path.Join(dir, entry.Name)] = entry.Size
 			}
 		}
@@ -255,6 +265,9 @@ func TestFindAndFiltersEqualAPlainScan(t *testing.T) {
 					})
 				}
 				all := r.scan()
+				if round%3 > 0 { // else the index is made while it is in use
+					r.awaitIndexed()
+				}
 				for range 12 {
 					r.checkFind(all)
 					r.checkGet(all)
@@ -286,7 +299,7 @@ func TestIndexesSpareReadsAndHideNoDamage(t *testing.T) {
 	r := newFindRig(t, 1)
 	r.fill(12, "old")
 	r.fill(12, "new")
-	r.expectFound("new", 12)
+	r.awaitIndexed()
 	l, files := r.partition(0).Log, r.indexFiles()
 	r.whileStopped(func() { r.check(r.disk.FlipBit(l.SegmentPath(0, ".log"), 200, 0)) })
 
@@ -314,7 +327,7 @@ func TestAnIndexOfOtherMessagesIsNotBelieved(t *testing.T) {
 	engine.UseSmallIndexes(t, 40, 10)
 	other, r := newFindRig(t, 1), newFindRig(t, 2)
 	other.fill(6, "aaa")
-	other.expectFound("aaa", 6)
+	other.awaitIndexed()
 	r.fill(6, "bbb")
 	dir := r.partition(0).Log.Dir()
 	r.whileStopped(func() {
@@ -333,14 +346,36 @@ func TestAnIndexOfOtherMessagesIsNotBelieved(t *testing.T) {
 	r.expectFound("bbb", 6)
 }
 
-func TestUpkeepIndexesAndDeletionUnmaps(t *testing.T) {
+func TestUpkeepIndexesAndDeletionClosesTheFiles(t *testing.T) {
 	engine.UseSmallIndexes(t, 40, 10)
 	r := newFindRig(t, 1)
 	r.fill(12, "k")
 	await.Until(t, "upkeep has indexed", func() bool { return len(r.indexFiles()) >= 2 })
 	r.expectFound("k", 12)
 	r.check(r.client.DeleteTopic(t.Context(), "t"))
-	await.Until(t, "nothing is mapped", func() bool { return r.disk.Counts().Mappings == 0 })
+	await.Until(t, "only the journal is open", func() bool { counts := r.disk.Counts(); return counts.Mappings == 0 && counts.OpenFiles == 1 })
+}
+
+func TestALookUpDoesNotWaitForIndexing(t *testing.T) {
+	engine.UseSmallIndexes(t, 40, 10)
+	r := newFindRig(t, 1)
+	resume := make(chan struct{})
+	defer close(resume)
+	r.fill(12, "old")
+	r.awaitIndexed()
+	var held atomic.Bool
+	r.disk.SetHook(func(op disktest.Op) error {
+		if op.Kind == disktest.Create && strings.Contains(op.Path, ".keys") {
+			held.Store(true)
+			<-resume
+		}
+		return nil
+	})
+	r.fill(12, "new")
+	r.expectFound("new", 12)
+	await.Until(t, "indexing is held up", held.Load)
+	r.expectFound("old", 12)
+	r.expectFound("new", 12)
 }
 
 func TestFindOfAKeyInManyBatches(t *testing.T) {
@@ -349,6 +384,7 @@ func TestFindOfAKeyInManyBatches(t *testing.T) {
 	for range 2500 {
 		r.store(0, protocol.Uncompressed, protocol.Message{Key: []byte("hot")})
 	}
+	r.awaitIndexed()
 	r.expectFound("hot", 2500)
 }
 

@@ -3,7 +3,10 @@ package engine
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/imagomq/imago/engine/filter"
 	"github.com/imagomq/imago/engine/lookup"
@@ -23,30 +26,34 @@ type keyIndexes struct {
 	seen struct{ first, indexed uint64 }
 }
 
-// indexPace shares out the upkeep goroutine's time for indexing.
-type indexPace struct{ credit time.Duration }
+// indexPace bounds the time and memory that go into indexing: a share of the upkeep goroutine, and
+// one more goroutine after a look-up.
+type indexPace struct {
+	credit     time.Duration
+	closing    rate.Sometimes
+	catchingUp atomic.Bool
+}
 
 // renew is called once an upkeep. The share keeps up with millions of keys a second, and leaves
-// retention its turn; a look-up builds whatever is still missing.
+// retention its turn.
 func (pace *indexPace) renew() {
 	const share = upkeepInterval * 3 / 4
-	pace.credit = min(pace.credit+share, share)
+	pace.credit, pace.closing.Interval = min(pace.credit+share, share), 15*time.Second
 }
 
 // indexKeys is called every second.
 func (p *Partition) indexKeys(ctx context.Context) error {
-	bounds, seen, pace := p.Log.Bounds(), &p.keys.seen, &p.Topic.broker.indexPace
+	b := p.Topic.broker
+	bounds, seen, pace := p.Log.Bounds(), &p.keys.seen, &b.indexPace
+	pace.closing.Do(b.indexes.CloseIdle)
 	if bounds.First != seen.first {
 		p.keys.Expire(bounds.First)
 	}
 	seen.first = bounds.First
 	for bounds.Committed != seen.indexed && pace.credit > 0 && ctx.Err() == nil {
 		started := time.Now()
-		more, err := p.keys.Extend(indexing.upkeepLag)
-		pace.credit -= time.Since(started)
-		if errors.Is(err, protocol.DiskFull) {
-			return nil // which is reported already
-		} else if err != nil {
+		more, err := p.extendKeys(indexing.upkeepLag)
+		if pace.credit -= time.Since(started); err != nil {
 			return err
 		}
 		if !more {
@@ -56,20 +63,58 @@ func (p *Partition) indexKeys(ctx context.Context) error {
 	return nil
 }
 
-// catchUpKeys indexes what a look-up would otherwise have to scan.
-func (p *Partition) catchUpKeys(ctx context.Context, until uint64) {
-	for more := true; more && ctx.Err() == nil && p.keys.End() < until; {
-		var err error
-		if more, err = p.keys.Extend(indexing.findLag); err != nil && !errors.Is(err, protocol.DiskFull) {
-			p.Topic.broker.logger.Warn("a look-up scans what could not be indexed", "topic", p.Topic.Name, "partition", p.Number, "error", err)
+// lacksKeys reports whether at least lag bytes follow the end of the index, once that is loaded. A
+// log that is smaller costs no look at its folder.
+func (p *Partition) lacksKeys(lag int64) (bool, error) {
+	if p.Backlog(p.keys.End()) < lag {
+		return false, nil
+	}
+	err := p.keys.Load()
+	return err == nil && p.Backlog(p.keys.End()) >= lag, err
+}
+
+func (p *Partition) extendKeys(lag int64) (more bool, err error) {
+	if more, err = p.lacksKeys(lag); more {
+		more, err = p.keys.Extend()
+	}
+	if errors.Is(err, protocol.DiskFull) {
+		return false, nil // which is reported already
+	}
+	return more, err
+}
+
+// catchUpKeys indexes in the background what a look-up has had to scan. Indexing takes several times
+// as long as a scan, so no look-up waits for it.
+func (b *Broker) catchUpKeys(partitions []*Partition) {
+	term, busy := b.term.Load(), &b.indexPace.catchingUp
+	if len(partitions) == 0 || term == nil || busy.Swap(true) {
+		return
+	}
+	started := term.Go(func(ctx context.Context) {
+		defer busy.Store(false)
+		for _, p := range partitions {
+			for more, until := true, p.Log.Committed(); more && ctx.Err() == nil && p.keys.End() < until; {
+				var err error
+				more, err = p.extendKeys(indexing.findLag)
+				p.noteUnindexed(err)
+			}
 		}
+	})
+	if !started {
+		busy.Store(false)
+	}
+}
+
+func (p *Partition) noteUnindexed(err error) {
+	if err != nil && p.Topic.Err() == nil {
+		p.Topic.broker.logger.Warn("look-ups scan what could not be indexed", "topic", p.Topic.Name, "partition", p.Number, "error", err)
 	}
 }
 
 // skipSegments returns the first offset from from on, at most until, that the filter may select.
 func (p *Partition) skipSegments(from, until uint64, selected *filter.Filter) uint64 {
 	tags := selected.Tags()
-	if len(tags) == 0 || from >= min(until, p.keys.End()) || from < p.Log.Bounds().First {
+	if len(tags) == 0 || from >= until || from < p.Log.Bounds().First {
 		return from
 	}
 	for _, tag := range tags {

@@ -73,12 +73,17 @@ func find(ctx context.Context, r *Request) error {
 		}
 		return err
 	}
+	var lagging []*Partition
+	defer func() { r.broker.catchUpKeys(lagging) }()
 	for _, p := range slices.Backward(t.Local()) {
 		s, err := p.newSearch(ctx, q)
-		if err == nil {
-			err = advance(s)
-		}
 		if err != nil {
+			return err
+		}
+		if s.lagging {
+			lagging = append(lagging, p)
+		}
+		if err := advance(s); err != nil {
 			return err
 		}
 	}
@@ -110,6 +115,7 @@ type search struct {
 	next, end uint64        // what is left to read
 	spans     []lookup.Span // the places to look at, below searched
 	searched  uint64
+	lagging   bool // the index leaves much to a scan
 
 	match lookup.Span // from the first match in a batch to its last
 	time  int64
@@ -137,9 +143,8 @@ func (p *Partition) newSearch(ctx context.Context, q *query) (s *search, err err
 		// OffsetAt stops at damage that may hide the answer, and such damage may hide a match.
 		s.end = min(s.end+1, bounds.Committed)
 	}
-	if s.next < s.end {
-		p.catchUpKeys(ctx, s.end)
-	}
+	s.lagging, err = p.lacksKeys(indexing.findLag)
+	p.noteUnindexed(err)
 	return s, nil
 }
 

@@ -1,7 +1,6 @@
 package lookup
 
 import (
-	"github.com/bits-and-blooms/bloom/v3"
 	"github.com/zeebo/xxh3"
 
 	"github.com/imagomq/imago/protocol"
@@ -31,15 +30,13 @@ func (f Field) Of(m *protocol.Message) []byte {
 
 // Term is a field's value, hashed once for any number of searches.
 type Term struct {
-	field     Field
-	hash      uint64
-	locations []uint64 // in a bloom filter
+	field Field
+	hash  uint64
 }
 
 // Term prepares a value for Index.Search.
 func (all *Indexes) Term(field Field, value []byte) Term {
-	hash := all.hash(field, value)
-	return Term{field, hash, bloom.Locations(le.AppendUint64(nil, hash), bloomHashes)}
+	return Term{field, all.hash(field, value)}
 }
 
 // An entry is a u64: a term's hash in the high bits, and in the low ones how far into the piece its
@@ -50,9 +47,11 @@ const (
 	positionMask = 1<<positionBits - 1
 )
 
+// mixer is odd, and multiplying by it stirs every bit into the high ones.
+const mixer = 0x9e3779b97f4a7c15
+
 func (all *Indexes) hash(field Field, value []byte) uint64 {
-	const odd = 0x9e3779b97f4a7c15
-	return (xxh3.Hash(value) + uint64(field)*odd) &^ (1<<(64-all.limits.HashBits) - 1)
+	return (xxh3.Hash(value) + uint64(field)*mixer) &^ (1<<(64-all.limits.HashBits) - 1)
 }
 
 // gatherer collects the entries of batches.
