@@ -72,11 +72,10 @@ func (c *compiler) binaryCondition(n *ast.BinaryNode) condition {
 	case "in":
 		return c.membership(n)
 	case "matches":
-		text, pattern := c.text(n.Left), c.pattern(n.Right)
-		return testText(text, func(t []byte) bool { return pattern.Match(t) })
+		return testOne(c.text(n.Left), c.pattern(n.Right).Match)
 	}
 	if test, ok := textTests[n.Operator]; ok {
-		return testTexts(c.text(n.Left), c.text(n.Right), func(a, b []byte) truth { return truthOf(test(a, b)) })
+		return testBoth(c.text(n.Left), c.text(n.Right), func(a, b []byte) truth { return truthOf(test(a, b)) })
 	}
 	if _, ok := orderings[n.Operator]; ok {
 		return c.comparison(n)
@@ -95,16 +94,16 @@ func join(left, right condition, decisive truth) condition {
 	}
 }
 
-func testText(text textValue, test func([]byte) bool) condition {
+func testOne[T []byte | number](operand value[T], test func(T) bool) condition {
 	return func(m *Matcher) truth {
-		if t, ok := text(m); ok {
-			return truthOf(test(t))
+		if x, ok := operand(m); ok {
+			return truthOf(test(x))
 		}
 		return unknown
 	}
 }
 
-func testTexts(left, right textValue, test func(a, b []byte) truth) condition {
+func testBoth[T []byte | number](left, right value[T], test func(a, b T) truth) condition {
 	return func(m *Matcher) truth {
 		if a, ok := left(m); ok {
 			if b, ok := right(m); ok {
@@ -126,11 +125,11 @@ func (c *compiler) comparison(n *ast.BinaryNode) condition {
 	left, right, results := c.operand(n.Left), c.operand(n.Right), orderings[n.Operator]
 	switch {
 	case left.text == nil || right.text == nil:
-		return compareNumbers(c.asNumber(left), c.asNumber(right), results)
+		return testBoth(c.asNumber(left), c.asNumber(right), func(a, b number) truth { return results[1+a.compare(b)] })
 	case isEquality || left.quoted || right.quoted:
-		return testTexts(left.text, right.text, func(a, b []byte) truth { return results[1+bytes.Compare(a, b)] })
+		return testBoth(left.text, right.text, func(a, b []byte) truth { return results[1+bytes.Compare(a, b)] })
 	}
-	return testTexts(left.text, right.text, func(a, b []byte) truth {
+	return testBoth(left.text, right.text, func(a, b []byte) truth {
 		if x, ok := parseNumber(a); ok {
 			if y, ok := parseNumber(b); ok {
 				return results[1+x.compare(y)]
@@ -138,17 +137,6 @@ func (c *compiler) comparison(n *ast.BinaryNode) condition {
 		}
 		return results[1+bytes.Compare(a, b)]
 	})
-}
-
-func compareNumbers(left, right numberValue, results [3]truth) condition {
-	return func(m *Matcher) truth {
-		if x, ok := left(m); ok {
-			if y, ok := right(m); ok {
-				return results[1+x.compare(y)]
-			}
-		}
-		return unknown
-	}
 }
 
 // besideNil returns the other side of n, if one is nil.
@@ -180,21 +168,16 @@ func (c *compiler) membership(n *ast.BinaryNode) condition {
 	test := condition(func(*Matcher) truth { return no })
 	if len(texts) > 0 {
 		set := newTextSet(texts)
-		test = testText(c.asText(left), set.has)
+		test = testOne(c.asText(left), set.has)
 	}
 	if len(numbers) == 0 {
 		return test
 	}
 	slices.SortFunc(numbers, number.compare)
-	value := c.asNumber(left)
-	return join(test, func(m *Matcher) truth {
-		x, ok := value(m)
-		if !ok {
-			return unknown
-		}
+	return join(test, testOne(c.asNumber(left), func(x number) bool {
 		_, found := slices.BinarySearchFunc(numbers, x, number.compare)
-		return truthOf(found)
-	}, yes)
+		return found
+	}), yes)
 }
 
 func (c *compiler) list(node ast.Node) (texts []string, numbers []number) {

@@ -9,17 +9,14 @@ import (
 	"github.com/imagomq/imago/protocol"
 )
 
-// A value is unknown if ok is false.
-type (
-	textValue   func(*Matcher) (text []byte, ok bool)
-	numberValue func(*Matcher) (n number, ok bool)
-)
+// value gives text or a number, which is unknown if ok is false.
+type value[T []byte | number] func(*Matcher) (_ T, ok bool)
 
 // operand is a compiled value. It has text or number, or after a mistake neither.
 type operand struct {
 	node    ast.Node
-	text    textValue
-	number  numberValue
+	text    value[[]byte]
+	number  value[number]
 	quoted  bool                // it is text that is never read as a number
 	present func(*Matcher) bool // for key, tag and headers
 }
@@ -91,17 +88,17 @@ func numberLiteral(node ast.Node) (number, bool) {
 	return number{}, false
 }
 
-func (c *compiler) text(node ast.Node) textValue     { return c.asText(c.operand(node)) }
-func (c *compiler) number(node ast.Node) numberValue { return c.asNumber(c.operand(node)) }
+func (c *compiler) text(node ast.Node) value[[]byte]   { return c.asText(c.operand(node)) }
+func (c *compiler) number(node ast.Node) value[number] { return c.asNumber(c.operand(node)) }
 
-func (c *compiler) asText(o operand) textValue {
+func (c *compiler) asText(o operand) value[[]byte] {
 	if o.text == nil {
 		c.fail(o.node, "this is a number, and text is needed")
 	}
 	return o.text
 }
 
-func (c *compiler) asNumber(o operand) numberValue {
+func (c *compiler) asNumber(o operand) value[number] {
 	if o.quoted {
 		c.fail(o.node, "this is text, and a number is needed; write it without quotes")
 	}
@@ -115,22 +112,20 @@ func (c *compiler) asNumber(o operand) numberValue {
 }
 
 func (c *compiler) field(n *ast.IdentifierNode) operand {
+	var text value[[]byte]
 	switch n.Value {
 	case "key":
-		c.reads |= protocol.HasKeys
-		return operand{
-			text:    func(m *Matcher) ([]byte, bool) { return m.key, true },
-			present: func(m *Matcher) bool { return len(m.key) > 0 },
-		}
+		c.reads, text = c.reads|protocol.HasKeys, func(m *Matcher) ([]byte, bool) { return m.key, true }
 	case "tag":
-		c.reads |= protocol.HasTags
-		return operand{
-			text:    func(m *Matcher) ([]byte, bool) { return m.tag, true },
-			present: func(m *Matcher) bool { return len(m.tag) > 0 },
-		}
+		c.reads, text = c.reads|protocol.HasTags, func(m *Matcher) ([]byte, bool) { return m.tag, true }
+	default:
+		c.fail(n, "%s is not a field; %s", protocol.Excerpt(n.Value), fieldHint)
+		return operand{}
 	}
-	c.fail(n, "%s is not a field; %s", protocol.Excerpt(n.Value), fieldHint)
-	return operand{}
+	return operand{text: text, present: func(m *Matcher) bool {
+		t, _ := text(m)
+		return len(t) > 0
+	}}
 }
 
 func isHeaders(node ast.Node) bool {
@@ -171,7 +166,7 @@ func (c *compiler) withDefault(n *ast.BinaryNode) operand {
 	return operand{text: either(field.present, field.text, fallback.text)}
 }
 
-func either[T []byte | number](present func(*Matcher) bool, field, fallback func(*Matcher) (T, bool)) func(*Matcher) (T, bool) {
+func either[T []byte | number](present func(*Matcher) bool, field, fallback value[T]) value[T] {
 	return func(m *Matcher) (T, bool) {
 		if present(m) {
 			return field(m)
@@ -180,7 +175,7 @@ func either[T []byte | number](present func(*Matcher) bool, field, fallback func
 	}
 }
 
-func calculate(operate func(a, b number) (number, bool), left, right numberValue) operand {
+func calculate(operate func(a, b number) (number, bool), left, right value[number]) operand {
 	return operand{number: func(m *Matcher) (number, bool) {
 		if x, ok := left(m); ok {
 			if y, ok := right(m); ok {
