@@ -144,12 +144,12 @@ func (c *client) flushAcks() {
 	slot := c.conn.Reserve(size)
 	a.to.member.Group.Store(log.WaiterFunc(func(err error) {
 		out := outbox{router: &c.server.router}
+		var header []byte
+		if err != nil {
+			header = noRespondersHeader
+		}
 		for _, reply := range replies {
-			if err == nil {
-				out.respond(reply, nil, nil)
-			} else {
-				out.respond(reply, noRespondersHeader, nil)
-			}
+			out.respond(reply, header, nil)
 		}
 		out.fill(c, slot)
 	}))

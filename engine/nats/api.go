@@ -105,24 +105,8 @@ func (c *client) parseRequest(m *message) (*request, error) {
 
 // serveHere answers another broker, which may have heard of the stream before this one.
 func (r *request) serveHere(ctx context.Context) {
-	r.server.awaitStream(ctx, r.streamName)
+	await(ctx, func() bool { return r.server.streams().byName[r.streamName] != nil })
 	r.answer(r.call(ctx))
-}
-
-func (s *Server) awaitStream(ctx context.Context, name string) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	for {
-		streams := s.streams()
-		if streams.byName[name] != nil {
-			return
-		}
-		select {
-		case <-streams.stale:
-		case <-ctx.Done():
-			return
-		}
-	}
 }
 
 func (r *request) call(ctx context.Context) ([]byte, error) {

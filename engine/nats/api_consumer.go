@@ -196,12 +196,16 @@ func (c *consumer) describe() ([]byte, error) {
 	}), nil
 }
 
-func consumerDescribe(ctx context.Context, r *request) ([]byte, error) {
-	c, err := r.server.openConsumer(ctx, r.stream, r.consumer)
+func (r *request) describeConsumer(ctx context.Context, name string) ([]byte, error) {
+	c, err := r.server.openConsumer(ctx, r.stream, name)
 	if err != nil {
 		return nil, err
 	}
 	return c.describe()
+}
+
+func consumerDescribe(ctx context.Context, r *request) ([]byte, error) {
+	return r.describeConsumer(ctx, r.consumer)
 }
 
 func consumerDelete(ctx context.Context, r *request) ([]byte, error) {
@@ -218,13 +222,7 @@ func consumerNames(ctx context.Context, r *request) ([]byte, error) {
 }
 
 func consumerList(ctx context.Context, r *request) ([]byte, error) {
-	return r.listConsumers(ctx, func(g *engine.Group) ([]byte, error) {
-		c, err := r.server.openConsumer(ctx, r.stream, g.Name)
-		if err != nil {
-			return nil, err
-		}
-		return c.describe()
-	})
+	return r.listConsumers(ctx, func(g *engine.Group) ([]byte, error) { return r.describeConsumer(ctx, g.Name) })
 }
 
 func (r *request) listConsumers(ctx context.Context, describe func(*engine.Group) ([]byte, error)) ([]byte, error) {

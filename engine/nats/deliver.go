@@ -1,11 +1,12 @@
 package nats
 
 import (
+	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/imagomq/imago/engine"
-	"github.com/imagomq/imago/engine/filter"
 	"github.com/imagomq/imago/engine/group"
 	"github.com/imagomq/imago/protocol"
 )
@@ -20,66 +21,60 @@ func (p *pull) haulBytes() int {
 	return haulSize
 }
 
-// progress is what JetStream shows of a consumer and a group does not keep. It starts afresh, from
-// the oldest unfinished message, with each term.
-type progress struct {
-	sequence  uint64 // counts deliveries
-	delivered uint64 // the offset after the newest message that was delivered
-
-	// matching is how many messages in ahead pass the filter. None of them has been delivered.
-	filter   *filter.Filter
-	ahead    group.Span
-	matching uint64
-}
-
-func (p *progress) restartAt(offset uint64) {
-	p.ahead, p.matching = group.Span{From: offset, To: offset}, 0
-}
-
-// recount brings matching up to date, by reading what is new if there is a filter.
-func (p *progress) recount(st *stream) {
-	bounds := st.partition.Log.Bounds()
-	if bounds.First > p.ahead.From {
-		p.restartAt(bounds.First)
-	}
-	fresh := group.Span{From: p.ahead.To, To: max(p.ahead.To, bounds.Committed)}
-	if p.ahead.To = fresh.To; p.filter == nil {
-		p.matching = p.ahead.Len()
-		return
-	}
-	// The count stops at damage, which the delivery reports.
-	matcher := p.filter.Matcher()
-	_ = st.each(fresh.From, fresh.To, func(_ uint64, _ int64, m *protocol.Message) {
-		if matcher.Match(m) {
-			p.matching++
+// nextPull brings to the front a pull whose client is there and keeps up, or returns nil.
+func (c *consumer) nextPull() *pull {
+	for range len(c.waiting) {
+		p := c.waiting[0]
+		to := c.listenerOf(p)
+		if to != nil && to.unsent() < haulSize {
+			return p
 		}
+		if c.waiting = c.waiting[1:]; to == nil {
+			c.end(p, nil)
+		} else {
+			c.waiting = append(c.waiting, p)
+		}
+	}
+	return nil
+}
+
+// serve gives one pull its share of the messages, or waits for some until something else is due.
+func (c *consumer) serve(ctx context.Context, stirred <-chan struct{}) error {
+	wait := c.nextReview - c.now()
+	p := c.nextPull()
+	if p == nil {
+		if len(c.waiting) > 0 {
+			wait = min(wait, time.Millisecond) // for a client to take what it has been sent
+		}
+		c.sleep(ctx, stirred, wait)
+		return nil
+	}
+	if c.outbox.flush(); c.impatient {
+		wait = 0
+	}
+	config, end := &c.record.Load().Config, c.stream.partition.Log.Committed()
+	haul, err := c.member.Take(ctx, engine.Want{
+		Max: min(p.Batch, c.share(end)), MaxBytes: p.haulBytes(), Lease: config.AckWait, Wait: wait, Interrupt: stirred,
 	})
-}
-
-// pendingAfter is how many messages will not have been delivered once this one has.
-func (p *progress) pendingAfter(offset uint64) uint64 {
-	switch {
-	case offset < p.ahead.From:
-		return p.matching
-	case p.filter == nil:
-		return group.Span{From: offset + 1, To: p.ahead.To}.Len()
-	default:
-		return max(p.matching, 1) - 1
+	if haul.Count > 0 {
+		return c.deliver(p, haul, config.AckPolicy == ackNone)
 	}
-}
-
-func (p *progress) noteDelivery(offset uint64) {
-	p.matching, p.ahead.From = p.pendingAfter(offset), max(p.ahead.From, offset+1)
-	p.sequence, p.delivered = p.sequence+1, max(p.delivered, offset+1)
-}
-
-// caughtUp notes that nothing below an offset is left to deliver, whoever took it.
-func (c *consumer) caughtUp(offset uint64) {
-	c.progressMu.Lock()
-	defer c.progressMu.Unlock()
-	if offset >= c.ahead.To {
-		c.restartAt(offset)
+	if err != nil || haul.Expired > 0 || haul.Damaged > 0 {
+		return err
 	}
+	if haul.Reason == "" {
+		c.caughtUp(end)
+	}
+	if c.impatient {
+		c.impatient = false
+		c.waiting = slices.DeleteFunc(c.waiting, func(p *pull) bool {
+			if p.impatient() {
+				c.end(p, statusHeader(noMessages))
+			}
+			return p.impatient()
+		})
+	}
+	return nil
 }
 
 // share spreads a short backlog over all the waiting pulls.

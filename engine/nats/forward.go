@@ -19,22 +19,21 @@ func (s *Server) linkToMaster(st *stream) *link {
 // reaches reports whether this broker is the master of a stream, or has a link to it.
 func (s *Server) reaches(st *stream) bool { return s.leads(st) || s.linkToMaster(st) != nil }
 
-// awaitMaster gives a failover some time.
-func (s *Server) awaitMaster(ctx context.Context, st *stream) {
-	for deadline := time.Now().Add(patience); !s.reaches(st) && ctx.Err() == nil && time.Now().Before(deadline); {
+// await gives the cluster some time to settle.
+func await(ctx context.Context, settled func() bool) {
+	for deadline := time.Now().Add(patience); !settled() && ctx.Err() == nil && time.Now().Before(deadline); {
 		time.Sleep(stallTime)
 	}
+}
+
+func (s *Server) awaitMaster(ctx context.Context, st *stream) {
+	await(ctx, func() bool { return s.reaches(st) })
 }
 
 // forward sends a request to the master of its stream, which answers on the reply subject. It
 // reports whether there is a way there.
 func (s *Server) forward(out *outbox, st *stream, m *message) bool {
-	l := s.linkToMaster(st)
-	if l != nil {
-		parcel := out.parcelFor(l)
-		out.putBack(appendRelayed(*parcel, askVerb, m, ""))
-	}
-	return l != nil
+	return out.relay(s.linkToMaster(st), askVerb, m, "")
 }
 
 // ask makes a request of this broker's own to the master of a stream.

@@ -131,12 +131,7 @@ func (o *outbox) deliver(m *message, sub *subscription) bool {
 		}
 		return true
 	case c == nil:
-		l := o.router.link(sub.peer)
-		if l != nil {
-			parcel := o.parcelFor(l)
-			o.putBack(appendRelayed(*parcel, passVerb, m, sub.queue))
-		}
-		return l != nil
+		return o.relay(o.router.link(sub.peer), passVerb, m, sub.queue)
 	case c == m.except || !c.mayReceive(sub, m.subject, m.topic):
 		return false
 	}
@@ -145,10 +140,17 @@ func (o *outbox) deliver(m *message, sub *subscription) bool {
 		c.unsubscribe(sub)
 	}
 	if count <= limit {
-		parcel := o.parcelFor(c)
-		o.putBack(appendMessage(*parcel, m, sub.sid, c.options.Headers))
+		o.putBack(appendMessage(*o.parcelFor(c), m, sub.sid, c.options.Headers))
 	}
 	return count <= limit
+}
+
+// relay sends a message to another broker, and reports whether there is a link to it.
+func (o *outbox) relay(l *link, verb *protocol.Verb, m *message, queue string) bool {
+	if l != nil {
+		o.putBack(appendRelayed(*o.parcelFor(l), verb, m, queue))
+	}
+	return l != nil
 }
 
 // listener finds the way to someone who would take a topic's message on a subject, or returns nil.

@@ -78,7 +78,7 @@ func (c *client) denyPublish(subject []byte) (done bool) {
 	return true
 }
 
-var noRespondersHeader = []byte(headerVersion + " 503\r\n\r\n")
+var noRespondersHeader = statusHeader("503")
 
 func (c *client) noResponders(m *message) {
 	switch {

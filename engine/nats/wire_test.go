@@ -282,6 +282,7 @@ func TestWhatIsAcknowledgedSurvivesAPowerCut(t *testing.T) {
 		c := dial(t, b, "me")
 		cut := func() {
 			fsys = fsys.PowerCut()
+			c.Close()                        // or the broker waits for it
 			_ = b.Node.Shutdown(t.Context()) // its disk is gone
 			b.Node = nil
 			b.Restart(on(fsys))
@@ -294,7 +295,9 @@ func TestWhatIsAcknowledgedSurvivesAPowerCut(t *testing.T) {
 		cut()
 		c.ask("$JS.API.STREAM.PURGE.S", `{"seq":2}`, `..."purged":1}`)
 		cut()
-		telnet.Dial(t, b.Addr).Play("> GET S 0 0\n-ERR out_of_range first=1 next=4 ...")
+		native := telnet.Dial(t, b.Addr)
+		native.Play("> GET S 0 0\n-ERR out_of_range first=1 next=4 ...")
+		native.Close()
 		c.createConsumer("S", "", created)
 		c.request("$JS.API.CONSUMER.MSG.NEXT.S.c", "2")
 		c.Play("MSG s.a 0 $JS.ACK.S.c.1.2.1...\n2\nMSG s.a 0 $JS.ACK.S.c.1.3.2...\n3")
