@@ -1,6 +1,7 @@
 package nats_test
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"strings"
@@ -276,14 +277,15 @@ func reload(t *testing.T, b *imagotest.Broker) {
 func on(fsys disk.FS) imagotest.Option { return func(_ *conf.Config, o *node.Options) { o.FS = fsys } }
 
 func TestWhatIsAcknowledgedSurvivesAPowerCut(t *testing.T) {
+	atOnce, cancel := context.WithCancel(t.Context()) // or a shutdown waits for acks
+	cancel()
 	for seed := range uint64(4) {
 		fsys := disktest.New(seed)
 		b := imagotest.Start(t, on(fsys))
 		c := dial(t, b, "me")
 		cut := func() {
 			fsys = fsys.PowerCut()
-			c.Close()                        // or the broker waits for it
-			_ = b.Node.Shutdown(t.Context()) // its disk is gone
+			_ = b.Node.Shutdown(atOnce) // its disk is gone
 			b.Node = nil
 			b.Restart(on(fsys))
 			c = dial(t, b, "me")
@@ -295,9 +297,7 @@ func TestWhatIsAcknowledgedSurvivesAPowerCut(t *testing.T) {
 		cut()
 		c.ask("$JS.API.STREAM.PURGE.S", `{"seq":2}`, `..."purged":1}`)
 		cut()
-		native := telnet.Dial(t, b.Addr)
-		native.Play("> GET S 0 0\n-ERR out_of_range first=1 next=4 ...")
-		native.Close()
+		telnet.Dial(t, b.Addr).Play("> GET S 0 0\n-ERR out_of_range first=1 next=4 ...")
 		c.createConsumer("S", "", created)
 		c.request("$JS.API.CONSUMER.MSG.NEXT.S.c", "2")
 		c.Play("MSG s.a 0 $JS.ACK.S.c.1.2.1...\n2\nMSG s.a 0 $JS.ACK.S.c.1.3.2...\n3")
@@ -305,5 +305,7 @@ func TestWhatIsAcknowledgedSurvivesAPowerCut(t *testing.T) {
 		cut()
 		c.request("$JS.API.CONSUMER.MSG.NEXT.S.c", "2")
 		c.Play("MSG s.a 0 $JS.ACK.S.c.1.2...\n2\nMSG s.a 0 $JS.ACK.S.c.1.4...\n4")
+		c.ask("$JS.ACK.S.c.1.2.1.0.1", "+ACK", "")
+		c.ask("$JS.ACK.S.c.1.4.2.0.0", "+ACK", "")
 	}
 }
