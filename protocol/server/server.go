@@ -182,6 +182,9 @@ func (s *Server) admit(socket net.Conn) {
 		return
 	}
 	s.connections.Add(1)
+	if peer, ok := tcp.RemoteAddr().(*net.TCPAddr); ok && peer.IP.IsLoopback() {
+		unpace(tcp)
+	}
 	if s.options.TLS != nil {
 		s.running.Go(func() { s.serveTLS(tcp) })
 		return

@@ -1,6 +1,10 @@
 package server
 
-import "golang.org/x/sys/unix"
+import (
+	"net"
+
+	"golang.org/x/sys/unix"
+)
 
 // pollHangUp is the event of a peer that sends no more, even if some of its bytes are unread.
 const pollHangUp = unix.POLLHUP
@@ -10,3 +14,5 @@ func delivered(fd int) bool {
 	unacknowledged, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_NWRITE)
 	return err != nil || unacknowledged == 0
 }
+
+func unpace(*net.TCPConn) {}

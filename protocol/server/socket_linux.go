@@ -1,6 +1,10 @@
 package server
 
-import "golang.org/x/sys/unix"
+import (
+	"net"
+
+	"golang.org/x/sys/unix"
+)
 
 // pollHangUp is the event of a peer that sends no more, even if some of its bytes are unread.
 const pollHangUp = unix.POLLRDHUP
@@ -9,4 +13,12 @@ const pollHangUp = unix.POLLRDHUP
 func delivered(fd int) bool {
 	unacknowledged, err := unix.IoctlGetInt(fd, unix.SIOCOUTQ)
 	return err != nil || unacknowledged == 0
+}
+
+// unpace is for a connection with no network to congest. Where BBR is the default, it would set a timer
+// for each packet, at a fifth of a fast reader's rate. Reno is always there, and any user may choose it.
+func unpace(tcp *net.TCPConn) {
+	if raw, err := tcp.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") })
+	}
 }
