@@ -3,20 +3,24 @@ package engine_test
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
 
+	"github.com/imagomq/imago/clients/imago"
 	"github.com/imagomq/imago/clients/imagotest"
 	"github.com/imagomq/imago/clients/imagotest/await"
 	"github.com/imagomq/imago/clients/imagotest/telnet"
 	"github.com/imagomq/imago/cluster/node"
 	"github.com/imagomq/imago/conf"
 	"github.com/imagomq/imago/engine/disk/disktest"
+	"github.com/imagomq/imago/protocol"
 )
 
 func onDisk(fsys *disktest.FS) imagotest.Option {
@@ -194,4 +198,49 @@ func TestACutConnectionStoresNothingPartial(t *testing.T) {
 	c.Expect("+OK partition=0 offset=0 ...")
 	c.Rest()
 	telnet.Dial(t, b.Addr).Play("> GET t 0 last\n+OK count=0 next=1 end=1")
+}
+
+func TestAClientThatVerifiesGetsNoDamageUnderAFreshChecksum(t *testing.T) {
+	fsys := disktest.New(1)
+	b, conn := connect(t, onDisk(fsys))
+	conn.Play("> PUB t :zero\n+OK ...")
+	conn.Send("PUB t :one\nPUB t :two\n")
+	conn.Expect("+OK partition=0 offset=1")
+	conn.Expect("+OK partition=0 offset=2")
+	conn.Play("> PUB t :three\n+OK ...")
+	client, err := imago.Dial(t.Context(), b.Addr)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer client.Close()
+	topic, err := client.Topic(t.Context(), "t")
+	if err != nil {
+		t.Fatal(err)
+	}
+	const inOne = 2*protocol.HeaderSize + len(" zero") + 1
+	if err := fsys.FlipBit(fmt.Sprintf("topics/%v/0/%020d.log", topic.ID, 0), int64(inOne), 0); err != nil {
+		t.Fatal(err)
+	}
+
+	reader, err := client.NewReader(t.Context(), "t", 0, imago.ReaderConfig{Drain: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var story []string
+	for record, err := range reader.All(t.Context()) {
+		if gap, ok := errors.AsType[*imago.GapError](err); ok {
+			story = append(story, fmt.Sprint(gap.From, gap.Next))
+		} else if err != nil {
+			t.Fatal(err)
+		} else {
+			story = append(story, string(record.Payload))
+		}
+	}
+	stats, err := client.Stats(t.Context())
+	if want := []string{"zero", "1 3", "three"}; !slices.Equal(story, want) || err != nil || stats.Damaged != 1 {
+		t.Errorf("read %q, want %q; the broker met damage %d times (%v)", story, want, stats.Damaged, err)
+	}
+	for _, opened := range []string{"1 format=batch max=1", "2 format=batch", "1 format=batch where=true", "1"} {
+		conn.Play("> GET t 0 " + opened + " verify=client\n-ERR corrupt next=3 ...")
+	}
 }

@@ -118,11 +118,9 @@ func (s *scan) takesWhole(b protocol.Batch, next group.Span) bool {
 
 // pick goes through the offered messages of a batch.
 func (s *scan) pick(b protocol.Batch) error {
-	records, err := b.Records(s.scratch)
+	records, err := storedRecords(b, s.scratch)
 	if err != nil {
-		damage := protocol.AsError(err, protocol.Corrupt)
-		damage.Next = b.Next()
-		return damage
+		return err
 	}
 	var m protocol.Message
 	for offset := b.Offset(); !s.done() && s.spans[0].From < b.Next(); offset++ {

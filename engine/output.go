@@ -12,15 +12,16 @@ import (
 // Output sends stored messages in answer to a request, as MSG lines or as BATCH frames.
 type Output struct {
 	Batches bool // format=batch
+	// ClientVerifies lets whole stored batches go out with only their headers checked.
+	ClientVerifies bool
 	// The output is Full at either limit, except that the first message always fits. Bytes counts
 	// payloads in MSG lines, and whole batches in BATCH frames.
 	MaxCount, MaxBytes int
 	Count, Bytes       int
 
 	request   *Request
-	refused   bool // a message did not fit
-	scratch   *[]byte
-	parts     *[]byte // batches made for the frame being built
+	refused   bool    // a message did not fit
+	scratch   *[]byte // SHIM
 	partition *Partition
 	attempt   int
 }
@@ -31,9 +32,10 @@ const (
 	defaultBytes     = 1 << 20
 )
 
-// NewOutput reads the max, bytes and format options. The caller closes the output.
+// NewOutput reads the max, bytes and format options, and verify.
 func (r *Request) NewOutput(o *protocol.Operands) *Output {
-	out := &Output{request: r, Batches: o.Choice("format", "text", "batch") == "batch", scratch: borrowBuffer(), parts: borrowBuffer()}
+	out := &Output{request: r, Batches: o.Choice("format", "text", "batch") == "batch", scratch: new([]byte)}
+	out.ClientVerifies = o.Choice("verify", "broker", "client") == "client"
 	count, size := defaultTextCount, int64(defaultBytes)
 	if out.Batches {
 		count = math.MaxInt32
@@ -47,10 +49,8 @@ func (r *Request) NewOutput(o *protocol.Operands) *Output {
 	return out
 }
 
-// Close gives back the output's buffers.
-func (out *Output) Close() {
-	out.rest()
-}
+// Close is a SHIM.
+func (out *Output) Close() {}
 
 // Full reports whether the output takes no more.
 func (out *Output) Full() bool {
@@ -103,81 +103,83 @@ type copier struct {
 	*Output
 	Selection
 	matcher *filter.Matcher
+
+	// These are borrowed for a step, so a request that waits holds neither.
+	scratch *[]byte
+	parts   *[]byte // batches made for the frame being built
 }
 
-// withRoom is Request.withRoom for a step that needs the output's buffers.
-func (out *Output) withRoom(send func() error) error {
-	out.rest()
-	return out.request.withRoom(func() error {
-		*out.scratch, *out.parts = *borrowBuffer(), *borrowBuffer()
-		return send()
+// withRoom is Request.withRoom for a step that needs the copier's buffers.
+func (c *copier) withRoom(step func() error) error {
+	return c.request.withRoom(func() error {
+		c.scratch, c.parts = borrowBuffer(), borrowBuffer()
+		defer returnBuffer(c.scratch)
+		defer returnBuffer(c.parts)
+		return step()
 	})
-}
-
-// rest precedes a wait. It lets others have the memory of the output's buffers.
-func (out *Output) rest() {
-	for _, buf := range []*[]byte{out.scratch, out.parts} {
-		if cap(*buf) > 0 {
-			returnBuffer(new(*buf))
-			*buf = nil
-		}
-	}
 }
 
 func (c *copier) step() error {
 	const step = 1 << 20
-	until, size := c.Until, sendSize
+	l, from, until, size := c.partition.Log, c.From, c.Until, sendSize
 	if c.unfiltered() {
-		until = min(until, c.From+uint64(c.MaxCount-c.Count))
-		if c.Batches {
-			size = min(step, c.MaxBytes-c.Bytes)
+		until = min(until, from+uint64(c.MaxCount-c.Count))
+	}
+	if c.unfiltered() && c.Batches {
+		if size = min(step, c.MaxBytes-c.Bytes); c.ClientVerifies {
+			err := l.ReadUnverified(from, until, size, func(run log.Run) error {
+				c.sendWhole(run)
+				return nil
+			})
+			if err != nil || c.From > from || c.Full() {
+				return err
+			}
+			size = 1 // the next batch must be cut, and a part gets a checksum of its own
 		}
 	}
-	return c.partition.Log.Read(c.From, until, size, c.run)
+	return l.Read(from, until, size, c.run)
 }
 
 func (c *copier) unfiltered() bool { return c.Filter == nil && c.Match == nil }
 
 func (c *copier) run(run log.Run) error {
 	defer c.sendParts()
-	var whole log.Run // stored batches, next to each other, that go out unchanged
-	position := 0
-	for b := range run.All() {
-		if c.Batches && c.Count > 0 && c.unfiltered() && c.Bytes+len(b) > c.MaxBytes {
-			c.refused = true
-		}
-		if c.Full() || len(c.request.Out)+len(*c.parts) >= 4*sendSize {
-			break
-		}
-		if position += len(b); c.takesWhole(b) {
-			c.sendParts()
-			whole = run[position-len(b)-len(whole) : position]
-			c.From, c.Count, c.Bytes = b.Next(), c.Count+b.Count(), c.Bytes+len(b)
-			continue
-		}
-		c.sendFrame(whole)
-		whole = nil
-		if !c.Filter.MayMatch(b) {
+	for run = c.sendWhole(run); len(run) > 0 && !c.Full() && len(c.request.Out)+len(*c.parts) < 4*sendSize; run = c.sendWhole(run) {
+		var b protocol.Batch
+		if b, run = run.Cut(); !c.Filter.MayMatch(b) {
 			c.From = min(b.Next(), c.Until)
 		} else if err := c.pick(b); err != nil {
 			return err
 		}
 	}
-	c.sendFrame(whole)
 	return nil
 }
 
+// sendWhole sends, in one frame, the first batches of a run that can go out unchanged. It returns the rest.
+func (c *copier) sendWhole(run log.Run) (rest log.Run) {
+	for rest = run; c.Batches && c.unfiltered() && len(rest) > 0 && !c.Full(); {
+		b, after := rest.Cut()
+		if c.refused = c.Count > 0 && c.Bytes+len(b) > c.MaxBytes; c.refused || !c.takesWhole(b) {
+			break
+		}
+		rest, c.From, c.Count, c.Bytes = after, b.Next(), c.Count+b.Count(), c.Bytes+len(b)
+	}
+	if len(rest) < len(run) {
+		c.sendParts()
+		c.sendFrame(run[:len(run)-len(rest)])
+	}
+	return rest
+}
+
 func (c *copier) takesWhole(b protocol.Batch) bool {
-	return c.Batches && c.unfiltered() && b.Offset() == c.From && b.Next() <= c.Until && b.Count() <= c.MaxCount-c.Count
+	return b.Offset() == c.From && b.Next() <= c.Until && b.Count() <= c.MaxCount-c.Count
 }
 
 // pick goes through a batch message by message.
 func (c *copier) pick(b protocol.Batch) error {
-	records, err := b.Records(c.scratch)
+	records, err := storedRecords(b, c.scratch)
 	if err != nil {
-		damage := protocol.AsError(err, protocol.Corrupt)
-		damage.Next = b.Next()
-		return damage
+		return err
 	}
 	records.Take(int(c.From - b.Offset()))
 
@@ -213,6 +215,17 @@ func (c *copier) pick(b protocol.Batch) error {
 	return nil
 }
 
+// storedRecords opens a batch from a log. Its error says where a reader can go on.
+func storedRecords(b protocol.Batch, scratch *[]byte) (protocol.Records, error) {
+	records, err := b.Records(scratch)
+	if err != nil {
+		damage := protocol.AsError(err, protocol.Corrupt)
+		damage.Next = b.Next()
+		return nil, damage
+	}
+	return records, nil
+}
+
 func (out *Output) line(verb *protocol.Verb) protocol.Line {
 	r, p := out.request, out.partition
 	return append(append(protocol.NewLine(r.Out, r.Tag, verb), ' '), p.Topic.Name...).Number(uint64(p.Number))
@@ -222,9 +235,9 @@ func (out *Output) sendText(b protocol.Batch, offset uint64, m *protocol.Message
 	out.finish(out.line(protocol.Msg).Number(offset).Time("time", b.Time()).Fields(m), m.Payload)
 }
 
-func (out *Output) sendParts() {
-	out.sendFrame(*out.parts)
-	*out.parts = protocol.Reuse(*out.parts)
+func (c *copier) sendParts() {
+	c.sendFrame(*c.parts)
+	*c.parts = protocol.Reuse(*c.parts)
 }
 
 func (out *Output) sendFrame(batches []byte) {

@@ -15,7 +15,6 @@ func get(ctx context.Context, r *Request) error {
 	at, err := protocol.ParsePosition(string(r.Args[2]))
 	o.Fail("the position", err)
 	out := r.NewOutput(&o)
-	defer out.Close()
 	if err := o.Err(); err != nil {
 		return err
 	}
@@ -52,7 +51,7 @@ func get(ctx context.Context, r *Request) error {
 		if err != nil {
 			return err
 		}
-		if out.rest(); !p.waitFor(ctx, next, deadline) {
+		if !p.waitFor(ctx, next, deadline) {
 			break
 		}
 		if err := r.Session.authorize(r.Frame); err != nil {

@@ -24,7 +24,6 @@ type pullRequest struct {
 func readPull(r *Request) (ask pullRequest, err error) {
 	o := r.Operands()
 	out := r.NewOutput(&o)
-	defer out.Close()
 	ask.member = o.Text("member")
 	ask.spec = GroupSpec{
 		Mode:   group.Mode(o.Choice("mode", string(group.Ordered), string(group.Shared), string(group.Broadcast))),
@@ -132,8 +131,8 @@ func (r *Request) deliver(ctx context.Context, m *Member, want Want, patience ti
 
 // sendHaul sends what was granted, and gives back whatever it could not send.
 func (r *Request) sendHaul(m *Member, haul Haul, batches bool) (count int, err error) {
-	out := &Output{request: r, Batches: batches, MaxCount: math.MaxInt32, MaxBytes: math.MaxInt, scratch: borrowBuffer(), parts: borrowBuffer()}
-	defer out.Close()
+	// The scan has just verified these batches.
+	out := &Output{request: r, Batches: batches, ClientVerifies: true, MaxCount: math.MaxInt32, MaxBytes: math.MaxInt}
 	for i := range haul.Runs {
 		run := &haul.Runs[i]
 		for len(run.Grants) > 0 {

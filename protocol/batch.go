@@ -142,6 +142,14 @@ func (b Batch) Origin() Origin {
 	}
 }
 
+// Serial identifies one of the batch's messages among all of its producer's. It is 0 if they have no numbers.
+func (b Batch) Serial(offset uint64) (producer, serial uint64) {
+	if serial = le.Uint64(b[atSerial:]); serial != 0 {
+		serial += offset - b.Offset()
+	}
+	return le.Uint64(b[atProducer:]), serial
+}
+
 // SetOrigin rewrites the batch's origin in place.
 func (b Batch) SetOrigin(o Origin) {
 	flags := b.flags() &^ chained
@@ -208,9 +216,8 @@ func (b Batch) AppendPart(dst []byte, offset uint64, count int, records Records)
 	start := len(dst)
 	dst = append(append(dst, b[:HeaderSize]...), records...)
 	part := Batch(dst[start:])
-	if serial := le.Uint64(b[atSerial:]); serial != 0 {
-		le.PutUint64(part[atSerial:], serial+offset-b.Offset())
-	}
+	_, serial := b.Serial(offset)
+	le.PutUint64(part[atSerial:], serial)
 	le.PutUint64(part[atOffset:], offset)
 	part.describeBody(count, Uncompressed, len(records))
 	return dst

@@ -59,13 +59,17 @@ func (h Headers) Append(name, value []byte) Headers {
 // All yields each name and value in order.
 func (h Headers) All() iter.Seq2[[]byte, []byte] {
 	return func(yield func(name, value []byte) bool) {
-		for r := (fieldReader{rest: h}); len(r.rest) > 0; {
-			name, value := r.string(), r.string()
-			if r.failed || !yield(name, value) {
-				return
-			}
+		for name, value, rest := h.cut(); value != nil && yield(name, value); {
+			name, value, rest = rest.cut()
 		}
 	}
+}
+
+// cut decodes the first header. Its value is nil if there is none.
+func (h Headers) cut() (name, value []byte, rest Headers) {
+	name, rest = cutString(h)
+	value, rest = cutString(rest)
+	return name, value, rest
 }
 
 // Get returns the first value of the header with exactly this name.
@@ -80,9 +84,9 @@ func (h Headers) Get(name string) (value []byte, ok bool) {
 
 func (h Headers) check() error {
 	count, size := 0, 0
-	for r := (fieldReader{rest: h}); len(r.rest) > 0; count++ {
-		name, value := r.string(), r.string()
-		if r.failed {
+	for ; len(h) > 0; count++ {
+		var name, value []byte
+		if name, value, h = h.cut(); value == nil {
 			return Corrupt.Errorf("a message's headers are cut short")
 		}
 		if !isHeaderName(name) {
@@ -175,21 +179,31 @@ type Records []byte
 // Next decodes the first record into m and moves past it. It returns false at the end, and at a
 // malformed record, which it does not consume.
 func (rs *Records) Next(m *Message) bool {
-	r := fieldReader{rest: *rs}
-	size := r.uvarint()
-	if size&1 == 0 {
-		m.Key, m.Tag, m.ID, m.Headers, m.Due = nil, nil, nil, nil, 0
-	} else {
-		m.Key, m.Tag, m.ID, m.Headers = r.string(), r.string(), r.string(), r.string()
-		zigzag := r.uvarint()
-		m.Due = Due(zigzag>>1) ^ -Due(zigzag&1)
-	}
-	m.Payload = r.bytes(size >> 1)
-	if r.failed {
+	size, n := binary.Uvarint(*rs)
+	if n <= 0 {
 		return false
 	}
-	*rs = r.rest
+	rest, ok := (*rs)[n:], true
+	if size&1 == 0 {
+		m.Key, m.Tag, m.ID, m.Headers, m.Due = nil, nil, nil, nil, 0
+	} else if rest, ok = m.readFields(rest); !ok {
+		return false
+	}
+	if size >>= 1; size > uint64(len(rest)) {
+		return false
+	}
+	m.Payload, *rs = rest[:size:size], rest[size:]
 	return true
+}
+
+func (m *Message) readFields(data []byte) (rest []byte, ok bool) {
+	m.Key, rest = cutString(data)
+	m.Tag, rest = cutString(rest)
+	m.ID, rest = cutString(rest)
+	m.Headers, rest = cutString(rest)
+	due, n := binary.Varint(rest)
+	m.Due = Due(due)
+	return rest[max(n, 0):], n > 0
 }
 
 // Take moves past n records and returns them.
@@ -202,37 +216,13 @@ func (rs *Records) Take(n int) Records {
 	return all[:len(all)-len(*rs)]
 }
 
-// fieldReader decodes fields, and remembers a failure so that its caller checks once.
-type fieldReader struct {
-	rest   []byte
-	failed bool
-}
-
-func (r *fieldReader) uvarint() uint64 {
-	value, n := binary.Uvarint(r.rest)
-	if n <= 0 {
-		r.failed = true
-		return 0
+// cutString decodes the string at the start of data. If there is none, both results are nil, so that
+// a caller who decodes several checks once.
+func cutString(data []byte) (s, rest []byte) {
+	size, n := binary.Uvarint(data)
+	if n <= 0 || size > uint64(len(data)-n) {
+		return nil, nil
 	}
-	r.rest = r.rest[n:]
-	return value
-}
-
-func (r *fieldReader) bytes(n uint64) []byte {
-	if n > uint64(len(r.rest)) {
-		r.failed = true
-		return nil
-	}
-	field := r.rest[:n:n]
-	r.rest = r.rest[n:]
-	return field
-}
-
-func (r *fieldReader) string() []byte {
-	if rest := r.rest; len(rest) > 0 && rest[0] < 0x80 && int(rest[0]) < len(rest) { // most fields are short
-		end := 1 + int(rest[0])
-		r.rest = rest[end:]
-		return rest[1:end:end]
-	}
-	return r.bytes(r.uvarint())
+	end := n + int(size)
+	return data[n:end:end], data[end:]
 }

@@ -13,7 +13,7 @@ var (
 	}
 	Get = &Verb{
 		Name: "GET", Args: []string{"topic", "partition", "offset, first, last or a time"}, Right: RightConsume,
-		Options: []string{"max", "bytes", "wait", "tag", "where", "format"},
+		Options: []string{"max", "bytes", "wait", "tag", "where", "format", "verify"},
 		Summary: "Read a partition from a position. With wait, wait that long for a first message.",
 	}
 	Find = &Verb{

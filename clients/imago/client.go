@@ -3,7 +3,6 @@ package imago
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -112,7 +111,7 @@ func parseServers(servers string) ([]string, error) {
 			continue
 		}
 		if strings.Contains(addr, "/") {
-			return nil, fmt.Errorf("the server %s must be host:port, with no scheme or path", protocol.Excerpt(addr))
+			return nil, ErrSyntax.Errorf("the server %s must be host:port, with no scheme or path", protocol.Excerpt(addr))
 		}
 		if _, _, err := net.SplitHostPort(addr); err != nil {
 			addr = net.JoinHostPort(strings.Trim(addr, "[]"), defaultPort)
@@ -120,7 +119,7 @@ func parseServers(servers string) ([]string, error) {
 		addrs = append(addrs, addr)
 	}
 	if len(addrs) == 0 {
-		return nil, errors.New("no server is given; name one as host:port")
+		return nil, ErrSyntax.Errorf("no server is given; name one as host:port")
 	}
 	return addrs, nil
 }

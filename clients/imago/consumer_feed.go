@@ -95,10 +95,7 @@ func (f *feed) run() {
 			k.halt(err)
 			return
 		}
-		select {
-		case <-time.After(pauses.next()):
-		case <-k.pulling.Done():
-		}
+		pause(k.pulling, pauses.next())
 	}
 }
 
@@ -117,15 +114,6 @@ func (f *feed) mayRetry(err error) error {
 		return timeoutError(k.client.timeout, err)
 	}
 	return nil
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }
 
 // connect takes a seat on the shard's master, and returns why it ended. That is io.EOF if the feed has.
@@ -149,11 +137,11 @@ func (f *feed) connect() error {
 	if s.conn, err = k.client.dial(k.pulling, addr, s.receive); err != nil {
 		return err
 	}
-	var helpers sync.WaitGroup
-	defer helpers.Wait()
+	var running sync.WaitGroup
+	defer running.Wait()
 	defer context.AfterFunc(k.ctx, s.conn.close)()
-	helpers.Go(s.conn.keepAlive)
-	err = f.serve(s, len(r.shard(partition).Replicas) > 0, &helpers)
+	running.Go(s.conn.keepAlive)
+	err = f.serve(s, len(r.shard(partition).Replicas) > 0, &running)
 	if errors.Is(err, io.EOF) {
 		f.finish()
 	}
@@ -167,7 +155,7 @@ func (f *feed) connect() error {
 	return err
 }
 
-func (f *feed) serve(s *seat, replicated bool, helpers *sync.WaitGroup) error {
+func (f *feed) serve(s *seat, replicated bool, running *sync.WaitGroup) error {
 	k := f.consumer
 	ctx, cancel := context.WithCancelCause(k.pulling)
 	defer cancel(nil)
@@ -196,7 +184,7 @@ func (f *feed) serve(s *seat, replicated bool, helpers *sync.WaitGroup) error {
 			k.mu.Lock()
 			f.seat = s
 			k.mu.Unlock()
-			helpers.Go(s.write)
+			running.Go(s.write)
 		}
 		if err := f.accept(ctx, s, reply); err != nil {
 			return err
@@ -233,7 +221,7 @@ func (f *feed) accept(ctx context.Context, s *seat, reply *Reply) error {
 	if count == 0 {
 		return f.starve(fields.Text("reason"))
 	}
-	f.starvedSince, got.deliveries = time.Time{}, deliveryLists.Get().(*[]Delivery)
+	f.starvedSince = time.Time{}
 	for _, frame := range reply.Frames {
 		operands := frame.Operands()
 		if err := got.unpack(k.topic, id, frame, int(operands.Uint("attempt"))); err != nil {
@@ -319,9 +307,9 @@ func (f *feed) retire() {
 func (f *feed) readRange(ctx context.Context, got *fetch, id protocol.TopicID, r protocol.Range) error {
 	k := f.consumer
 	for addr, master := r.Replica, got.seat.conn.addr; r.From < r.Next; {
-		before := len(*got.deliveries)
+		before := got.count
 		err := k.get(ctx, addr, got, id, r)
-		if r.From += uint64(len(*got.deliveries) - before); err == nil {
+		if r.From += uint64(got.count - before); err == nil {
 			continue
 		}
 		if f.replicaFailed = time.Now(); addr == master {

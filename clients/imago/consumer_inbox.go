@@ -7,92 +7,7 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/imagomq/imago/protocol"
 )
-
-// Delivery is a message that a consumer holds. Under Run and RunBatches it is valid until the handler
-// returns, and is answered for it. One from Next stays valid, and the caller answers it.
-type Delivery struct {
-	Record
-	// Attempt counts from 1. Only a failure or a lapsed lease raises it.
-	Attempt int
-
-	fetch    *fetch
-	answered bool
-	refused  bool // by its own Nak
-	repeat   bool // this consumer may have had it before
-}
-
-// Ack finishes the message, and unless the mode is Shared all before it in its partition. It does not
-// wait: see [Consumer.Flush]. Only a message's first answer counts.
-func (d *Delivery) Ack() { d.answer(protocol.Ack, 0) }
-
-// Nak spends an attempt, and has the message tried again after the consumer's RetryInterval. Unless the
-// mode is Shared, the later messages of its partition are taken back too, and their answers are ignored.
-func (d *Delivery) Nak() { d.answer(protocol.Nak, d.fetch.seat.consumer.config.RetryInterval) }
-
-// NakAfter is Nak with a pause of its own.
-func (d *Delivery) NakAfter(pause time.Duration) {
-	d.answer(protocol.Nak, min(max(pause, time.Nanosecond), protocol.MaxDelay))
-}
-
-func (d *Delivery) answer(verb *protocol.Verb, delay time.Duration) {
-	if !d.answered {
-		d.answered, d.refused = true, verb == protocol.Nak
-		d.fetch.seat.answer(d.fetch, answer{verb, d.Partition, d.Offset, d.Offset + 1, delay})
-	}
-}
-
-// fetch is the messages of one PULL.
-type fetch struct {
-	seat     *seat
-	number   uint64 // among the seat's
-	returned uint64 // how many of the seat's NAKs the broker had seen
-	shared   bool   // the group's mode is Shared
-
-	deliveries *[]Delivery
-	buffers    [][]byte
-	size       int
-	parcels    int // not yet finished
-}
-
-// parcel is messages of one partition, which one handler takes in order.
-type parcel []Delivery
-
-var deliveryLists = sync.Pool{New: func() any { return new([]Delivery) }}
-
-// unpack adds the messages of a BATCH frame. A frame has one partition and one attempt.
-func (f *fetch) unpack(topic string, id protocol.TopicID, frame *protocol.Frame, attempt int) error {
-	c, err := newCursor(topic, id, []*protocol.Frame{frame})
-	if err != nil {
-		return err
-	}
-	f.buffers, f.size = append(f.buffers, frame.Payload), f.size+len(frame.Payload)
-	list := slices.Grow(*f.deliveries, c.left)
-	for c.left > 0 {
-		record, err := c.next()
-		if err != nil {
-			return err
-		}
-		if c.scratch != nil { // each compressed batch needs its own
-			f.buffers, f.size, c.scratch = append(f.buffers, c.scratch), f.size+len(c.scratch), nil
-		}
-		list = list[:len(list)+1]
-		d := &list[len(list)-1]
-		d.Record, d.Attempt, d.fetch, d.answered, d.refused = *record, attempt, f, false, false
-	}
-	*f.deliveries = list
-	return nil
-}
-
-func (f *fetch) free() {
-	for _, buf := range f.buffers {
-		freeBuffer(buf)
-	}
-	*f.deliveries = (*f.deliveries)[:0]
-	deliveryLists.Put(f.deliveries)
-}
 
 // inbox holds what has been fetched, and decides how much more to fetch.
 type inbox struct {
@@ -100,7 +15,7 @@ type inbox struct {
 	work   bell // a parcel may be ready, or the last feed has ended
 
 	mu      sync.Mutex
-	parcels []parcel
+	parcels []*parcel
 	busy    map[int]bool   // partitions that a handler is working through, unless the mode is Shared
 	reached map[int]uint64 // the offset after the highest that each partition has delivered
 	count   int            // of messages, waiting or being handled
@@ -152,36 +67,29 @@ func (in *inbox) awaitRoom(ctx context.Context, shared bool) (int, error) {
 func (in *inbox) add(f *fetch) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	all := *f.deliveries
-	longest := len(all)
-	if f.shared {
-		longest = (len(all)-1)/in.config.Concurrency + 1
-	}
-	in.count, in.size = in.count+len(all), in.size+f.size
-	for len(all) > 0 {
-		first, n := &all[0], 1
-		for first.Attempt == 1 && n < min(longest, len(all)) && all[n].Partition == first.Partition && all[n].Attempt == 1 {
-			n++
+	in.count, in.size = in.count+f.count, in.size+f.size
+	for _, all := range f.arrived {
+		longest := f.count
+		if all.attempt > 1 {
+			longest = 1
+		} else if f.shared {
+			longest = (f.count-1)/in.config.Concurrency + 1
 		}
-		if in.config.IDCache != nil {
-			in.markRepeats(all[:n])
+		all.reached = in.reached[all.partition]
+		in.reached[all.partition] = max(all.reached, all.end())
+		for all.left > 0 {
+			p := all
+			p.count = min(longest, all.left)
+			p.cursor = all.cut(p.count)
+			in.parcels = append(in.parcels, &p)
+			f.unfinished++
 		}
-		in.parcels, all = append(in.parcels, all[:n:n]), all[n:]
-		f.parcels++
 	}
 	in.work.ring()
 }
 
-func (in *inbox) markRepeats(p parcel) {
-	reached := in.reached[p[0].Partition]
-	for i := range p {
-		p[i].repeat = p[i].Attempt > 1 || p[i].Offset < reached
-	}
-	in.reached[p[0].Partition] = max(reached, p[len(p)-1].Offset+1)
-}
-
 // take waits for a parcel whose turn it is. After the last of a drain it returns io.EOF.
-func (in *inbox) take(ctx, pulling context.Context) (parcel, error) {
+func (in *inbox) take(ctx, pulling context.Context) (*parcel, error) {
 	for {
 		if err := cmp.Or(context.Cause(pulling), ctx.Err()); err != nil {
 			return nil, err
@@ -197,10 +105,10 @@ func (in *inbox) take(ctx, pulling context.Context) (parcel, error) {
 	}
 }
 
-func (in *inbox) poll() (parcel, error) {
+func (in *inbox) poll() (*parcel, error) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	i := slices.IndexFunc(in.parcels, func(p parcel) bool { return !in.busy[p[0].Partition] })
+	i := slices.IndexFunc(in.parcels, func(p *parcel) bool { return !in.busy[p.partition] })
 	if i < 0 {
 		if in.drained && len(in.parcels) == 0 {
 			in.work.ring()
@@ -211,8 +119,8 @@ func (in *inbox) poll() (parcel, error) {
 	p := in.parcels[i]
 	copy(in.parcels[1:], in.parcels[:i])
 	in.parcels[0], in.parcels = nil, in.parcels[1:]
-	if !p[0].fetch.shared {
-		in.busy[p[0].Partition] = true
+	if !p.fetch.shared {
+		in.busy[p.partition] = true
 	}
 	if len(in.parcels) > 0 {
 		in.work.ring()
@@ -222,13 +130,13 @@ func (in *inbox) poll() (parcel, error) {
 
 // finish accounts for a parcel, of which so many messages were handled in so long. It reports whether
 // that was the last of its fetch.
-func (in *inbox) finish(p parcel, handled int, took time.Duration) (last bool) {
+func (in *inbox) finish(p *parcel, handled int, took time.Duration) (last bool) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	f := p[0].fetch
-	delete(in.busy, p[0].Partition)
-	in.count -= len(p)
-	if f.parcels--; f.parcels == 0 {
+	f := p.fetch
+	delete(in.busy, p.partition)
+	in.count -= p.count
+	if f.unfinished--; f.unfinished == 0 {
 		in.size -= f.size
 	}
 	if handlers := in.config.Concurrency; handled > 0 {
@@ -240,7 +148,7 @@ func (in *inbox) finish(p parcel, handled int, took time.Duration) (last bool) {
 		close(in.room)
 		in.room = nil
 	}
-	return f.parcels == 0
+	return f.unfinished == 0
 }
 
 func (in *inbox) idle() bool {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"iter"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"time"
 
@@ -23,7 +24,7 @@ func (k *Consumer) Run(ctx context.Context, handle func(ctx context.Context, d *
 	if k.config.IDCache != nil {
 		handle = k.once(handle)
 	}
-	return k.run(ctx, func(p parcel) int { return k.handleEach(p, handle) })
+	return k.run(ctx, func(p *parcel) { k.handleEach(p, handle) })
 }
 
 // RunBatches is Run for a handler that takes, in order, whatever has come of one partition. Its result
@@ -32,14 +33,23 @@ func (k *Consumer) RunBatches(ctx context.Context, handle func(ctx context.Conte
 	if k.config.IDCache != nil {
 		handle = k.onceEach(handle)
 	}
-	return k.run(ctx, func(p parcel) int {
-		err := k.guard(func() error { return handle(k.ctx, p) })
-		k.answer(p, err)
-		return len(p)
+	return k.run(ctx, func(p *parcel) {
+		list := deliveryLists.Get().(*[]Delivery)
+		defer deliveryLists.Put(list)
+		if *list = p.deliverAll(*list); len(*list) == 0 {
+			return
+		}
+		run := k.newAnswerRun(p, k.guard(func() error { return handle(k.ctx, slices.Clip(*list)) }))
+		for i := range *list {
+			run.add(&(*list)[i])
+		}
+		run.send()
 	})
 }
 
-func (k *Consumer) run(ctx context.Context, work func(parcel) (handled int)) error {
+var deliveryLists = sync.Pool{New: func() any { return new([]Delivery) }}
+
+func (k *Consumer) run(ctx context.Context, work func(*parcel)) error {
 	if err := k.working.take(k.pulling); err == nil {
 		stop := context.AfterFunc(ctx, func() { k.halt(ErrClosed) })
 		var handlers sync.WaitGroup
@@ -59,43 +69,39 @@ func (k *Consumer) run(ctx context.Context, work func(parcel) (handled int)) err
 	return cause
 }
 
-func (k *Consumer) work(ctx context.Context, work func(parcel) int) {
+func (k *Consumer) work(ctx context.Context, work func(*parcel)) {
 	for {
 		p, err := k.inbox.take(ctx, k.pulling)
 		if err != nil {
 			return
 		}
-		f, began, handled := p[0].fetch, time.Now(), 0
-		if f.seat.holds(&p[0]) {
-			handled = work(p)
+		began := time.Now()
+		if p.held() {
+			work(p)
 		}
-		if k.inbox.finish(p, handled, time.Since(began)) {
-			f.free()
+		if k.inbox.finish(p, p.count-p.left, time.Since(began)) {
+			p.fetch.free()
 		}
 	}
 }
 
 // handleEach works through a parcel for as long as the consumer runs and holds the messages.
-func (k *Consumer) handleEach(p parcel, handle func(context.Context, *Delivery) error) (handled int) {
-	for pulse := k.pulse.Load(); handled < len(p); pulse = k.pulse.Load() {
-		if k.pulling.Err() != nil || !p[handled].fetch.seat.holds(&p[handled]) {
-			break
-		}
-		from := handled
-		err := k.guard(func() (err error) {
-			for more := true; more; more = err == nil && handled < len(p) && k.pulse.Load() == pulse {
-				handled++
-				err = handle(k.ctx, &p[handled-1])
+func (k *Consumer) handleEach(p *parcel, handle func(context.Context, *Delivery) error) {
+	d, acks := new(Delivery), k.newAnswerRun(p, nil)
+	for pulse := k.pulse.Load(); k.pulling.Err() == nil && p.held(); pulse = k.pulse.Load() {
+		err := k.guard(func() error {
+			for more := true; more && p.deliver(d); more = k.pulse.Load() == pulse {
+				if err := handle(k.ctx, d); err != nil {
+					return err
+				}
+				acks.add(d)
 			}
-			return err
+			return nil
 		})
-		if err != nil {
-			k.answer(p[from:handled-1], nil)
-			from = handled - 1
+		if acks.send(); err != nil {
+			d.Nak()
 		}
-		k.answer(p[from:handled], err)
 	}
-	return handled
 }
 
 // guard turns a handler's panic into its error.
@@ -109,22 +115,35 @@ func (k *Consumer) guard(handle func() error) (err error) {
 	return handle()
 }
 
-// answer gives one outcome to the messages that have none, a run of offsets at a time.
-func (k *Consumer) answer(p parcel, outcome error) {
-	a := answer{verb: protocol.Ack}
+// answerRun gives one outcome to the messages of a parcel that have none, a run of offsets at a time.
+type answerRun struct {
+	answer
+	fetch *fetch
+}
+
+func (k *Consumer) newAnswerRun(p *parcel, outcome error) *answerRun {
+	run := &answerRun{answer{verb: protocol.Ack, partition: p.partition}, p.fetch}
 	if outcome != nil {
-		a = answer{verb: protocol.Nak, delay: k.config.RetryInterval}
+		run.verb, run.delay = protocol.Nak, k.config.RetryInterval
 	}
-	for len(p) > 0 {
-		d, n := &p[0], 1
-		if !d.answered {
-			for n < len(p) && !p[n].answered && p[n].Offset == d.Offset+uint64(n) {
-				n++
-			}
-			a.partition, a.from, a.to = d.Partition, d.Offset, d.Offset+uint64(n)
-			d.fetch.seat.answer(d.fetch, a)
-		}
-		p = p[n:]
+	return run
+}
+
+func (run *answerRun) add(d *Delivery) {
+	if d.answered {
+		return
+	}
+	if d.Offset != run.to {
+		run.send()
+		run.from = d.Offset
+	}
+	run.to = d.Offset + 1
+}
+
+func (run *answerRun) send() {
+	if run.to > run.from {
+		run.fetch.seat.answer(run.fetch, run.answer)
+		run.from = run.to
 	}
 }
 
@@ -164,7 +183,7 @@ func (k *Consumer) once(handle func(context.Context, *Delivery) error) func(cont
 // onceEach is once for batches. The handler gets the runs between the repeats, one after another.
 func (k *Consumer) onceEach(handle func(context.Context, []Delivery) error) func(context.Context, []Delivery) error {
 	return func(ctx context.Context, batch []Delivery) error {
-		for len(batch) > 0 && batch[0].fetch.seat.holds(&batch[0]) {
+		for len(batch) > 0 && batch[0].held() {
 			ids := map[string]bool{}
 			n := 0
 			for n < len(batch) && !ids[batch[n].ID()] && !k.seen(ctx, &batch[n]) {
@@ -177,7 +196,7 @@ func (k *Consumer) onceEach(handle func(context.Context, []Delivery) error) func
 				}
 			}
 			for i := range batch[:n] {
-				if batch[i].fetch.seat.holds(&batch[i]) {
+				if batch[i].held() {
 					k.remember(ctx, &batch[i])
 				}
 			}
@@ -193,7 +212,8 @@ func (k *Consumer) onceEach(handle func(context.Context, []Delivery) error) func
 
 // walk is Next's place in a parcel.
 type walk struct {
-	parcel parcel
+	parcel *parcel
+	list   []Delivery
 	next   int
 	began  time.Time
 	pulse  uint64
@@ -205,28 +225,28 @@ type walk struct {
 // With Drain, the end is [io.EOF]. Any error but the context's is final.
 func (k *Consumer) Next(ctx context.Context) (*Delivery, error) {
 	for w := &k.walk; ; {
-		if w.next < len(w.parcel) {
-			d, pulse := &w.parcel[w.next], k.pulse.Load()
-			if w.next > 0 && pulse == w.pulse || k.pulling.Err() == nil && d.fetch.seat.holds(d) {
+		if w.next < len(w.list) {
+			d, pulse := &w.list[w.next], k.pulse.Load()
+			if w.next > 0 && pulse == w.pulse || k.pulling.Err() == nil && d.held() {
 				w.next, w.pulse = w.next+1, pulse
 				return d, nil
 			}
 		}
 		if w.parcel != nil {
 			k.inbox.finish(w.parcel, w.next, time.Since(w.began))
-			w.parcel, w.next = nil, 0
+			w.parcel, w.list, w.next = nil, nil, 0
 		}
 		p, err := k.inbox.take(ctx, k.pulling)
 		if err != nil {
 			return nil, err
 		}
-		w.parcel, w.began = p, time.Now()
+		w.parcel, w.list, w.began = p, p.deliverAll(nil), time.Now()
 	}
 }
 
 // Buffered is at most how many messages Next can return without waiting. A caller that buffers its output
 // flushes and acknowledges when it is 0.
-func (k *Consumer) Buffered() int { return len(k.walk.parcel) - k.walk.next }
+func (k *Consumer) Buffered() int { return len(k.walk.list) - k.walk.next }
 
 // All yields what Next returns. It ends after an error or, with Drain, when nothing is left.
 func (k *Consumer) All(ctx context.Context) iter.Seq2[*Delivery, error] {

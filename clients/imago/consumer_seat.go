@@ -53,11 +53,11 @@ func (l *answerLane) takenBack(f *fetch, offset uint64) bool {
 	return l != nil && (f.returned < l.earlierNak || f.returned < l.nak && offset >= l.nakOffset)
 }
 
-// holds reports whether the seat still holds a message that it has not answered.
-func (s *seat) holds(d *Delivery) bool {
+// holds reports whether the seat still holds a message of a fetch, unless it has answered it.
+func (s *seat) holds(f *fetch, partition int, offset uint64) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return !s.conn.broken() && !s.lanes[d.Partition].takenBack(d.fetch, d.Offset)
+	return !s.conn.broken() && !s.lanes[partition].takenBack(f, offset)
 }
 
 // answer queues an ACK or NAK for some of a fetch's messages.

@@ -4,27 +4,46 @@ import (
 	"github.com/imagomq/imago/protocol"
 )
 
-// cursor walks the messages of BATCH frames, with no allocation for each.
-type cursor struct {
-	record  Record
-	left    int // messages in all
-	inBatch int // messages left in records
-	records protocol.Records
-	batches []checkedBatch // those not yet begun
-	buffers [][]byte
-	scratch []byte
-}
-
-// checkedBatch is a batch that has passed its checksums.
-type checkedBatch struct {
-	protocol.Batch
+// stretch is consecutive messages of one batch, whose header is sound.
+type stretch struct {
+	batch     protocol.Batch
 	partition int
+	offset    uint64
+	count     int
+	records   protocol.Records // nil until it is opened
 }
 
-// newCursor verifies the batches in the frames and takes over their buffers. Damage is ErrCorrupt,
-// and the cursor then holds what came before it; the error's Next is set if the header was sound.
-func newCursor(topic string, id protocol.TopicID, frames []*protocol.Frame) (cursor, error) {
-	c := cursor{record: Record{Topic: topic, topicID: id}}
+func wholeBatch(b protocol.Batch, partition int) stretch {
+	return stretch{batch: b, partition: partition, offset: b.Offset(), count: b.Count()}
+}
+
+// open verifies the batch. If that is compressed, it unpacks it into a buffer, which it returns.
+func (s *stretch) open() (buf []byte, err error) {
+	if !s.batch.BodyIntact() {
+		return nil, ErrCorrupt.Errorf("the batch at offset %d of partition %d fails its checksum", s.offset, s.partition)
+	}
+	if s.batch.Codec() != protocol.Uncompressed {
+		buf = newBuffer(s.batch.RecordsSize())
+	}
+	s.records, err = s.batch.Records(&buf)
+	return buf, err
+}
+
+// cursor walks stretches, with no allocation for each message.
+type cursor struct {
+	topic     string
+	topicID   protocol.TopicID
+	stretches []stretch
+	left      int // messages
+
+	frames   [][]byte // the buffers that it owns
+	unpacked []byte
+}
+
+// newCursor takes over the buffers of BATCH frames. A damaged header is ErrCorrupt, and the cursor then
+// holds what came before it.
+func newCursor(topic string, id protocol.TopicID, frames ...*protocol.Frame) (cursor, error) {
+	c := cursor{topic: topic, topicID: id}
 	for _, f := range frames {
 		if f.Verb != protocol.Batches {
 			return c, unexpected(f)
@@ -34,69 +53,82 @@ func newCursor(topic string, id protocol.TopicID, frames []*protocol.Frame) (cur
 		if err := operands.Err(); err != nil {
 			return c, err
 		}
-		c.buffers = append(c.buffers, f.Payload)
+		c.frames = append(c.frames, f.Payload)
 		for data := f.Payload; len(data) > 0; {
 			batch, ok := protocol.FirstBatch(data)
 			if !ok || batch.RecordsSize() > protocol.MaxBatch(protocol.MaxPayload) {
 				return c, ErrCorrupt.Errorf("a batch of partition %d arrived with a damaged header", partition)
 			}
-			if !batch.BodyIntact() {
-				damage := ErrCorrupt.Errorf("the batch at offset %d of partition %d fails its checksum", batch.Offset(), partition)
-				damage.Next = batch.Next()
-				return c, damage
-			}
-			c.batches = append(c.batches, checkedBatch{batch, partition})
-			c.left += batch.Count()
+			c.add(wholeBatch(batch, partition))
 			data = data[len(batch):]
 		}
 	}
 	return c, nil
 }
 
-// next returns the next message, which is valid until the next call. The caller has seen that
-// c.left is above 0. A batch that does not decode is skipped with a *GapError.
-func (c *cursor) next() (*Record, error) {
-	if c.inBatch > 0 {
-		c.record.Offset++
-	} else if err := c.beginBatch(); err != nil {
-		return nil, c.skipBatch(err)
+func (c *cursor) add(s stretch) { c.stretches, c.left = append(c.stretches, s), c.left+s.count }
+
+// next decodes the next message into r, where it is valid until the next call. The caller has seen that
+// c.left is above 0. A batch that is damaged is skipped.
+func (c *cursor) next(r *Record) *GapError {
+	s := &c.stretches[0]
+	if s.records == nil { // verifying it only now brings it into the cache of the processor that decodes it
+		var err error
+		freeBuffer(c.unpacked)
+		if c.unpacked, err = s.open(); err != nil {
+			return c.skip(err)
+		}
 	}
-	if !c.records.Next(&c.record.Message) {
-		return nil, c.skipBatch(ErrCorrupt.Errorf("a batch has fewer messages than its header says"))
+	if !s.records.Next(&r.Message) {
+		return c.skip(ErrCorrupt.Errorf("a batch has fewer messages than its header says"))
 	}
-	c.inBatch--
-	c.left--
-	return &c.record, nil
+	r.Topic, r.Partition, r.Offset, r.topicID, r.stored = c.topic, s.partition, s.offset, c.topicID, s.batch.Time()
+	r.producer, r.serial = s.batch.Serial(s.offset)
+	c.pass(1)
+	return nil
 }
 
-func (c *cursor) beginBatch() (err error) {
-	b, r := c.batches[0], &c.record
-	c.batches, c.inBatch = c.batches[1:], b.Count()
-	r.Partition, r.Offset, r.stored, r.producer = b.partition, b.Offset(), b.Time(), 0
-	if origin := b.Origin(); origin.Serial != 0 {
-		r.producer, r.toSerial = origin.Producer, origin.Serial-b.Offset()
-	}
-	if b.Codec() != protocol.Uncompressed && cap(c.scratch) < b.RecordsSize() {
-		freeBuffer(c.scratch)
-		c.scratch = newBuffer(b.RecordsSize())
-	}
-	c.records, err = b.Records(&c.scratch)
-	return err
+func (c *cursor) skip(cause error) *GapError {
+	s := c.stretches[0]
+	c.pass(s.count)
+	return &GapError{Topic: c.topic, Partition: s.partition, From: s.offset, Next: s.offset + uint64(s.count), Err: cause}
 }
 
-func (c *cursor) skipBatch(cause error) error {
-	r := &c.record
-	gap := &GapError{Topic: r.Topic, Partition: r.Partition, From: r.Offset, Next: r.Offset + uint64(c.inBatch), Err: cause}
-	c.left -= c.inBatch
-	c.inBatch = 0
-	return gap
+// pass counts off messages of the first stretch.
+func (c *cursor) pass(n int) {
+	s := &c.stretches[0]
+	s.offset, s.count, c.left = s.offset+uint64(n), s.count-n, c.left-n
+	if s.count == 0 {
+		c.stretches = c.stretches[1:]
+	}
+}
+
+// cut takes the first n messages from a cursor whose stretches are open.
+func (c *cursor) cut(n int) cursor {
+	head := cursor{topic: c.topic, topicID: c.topicID}
+	for head.left < n {
+		s := c.stretches[0]
+		if s.count > n-head.left {
+			s.count = n - head.left
+			s.records = c.stretches[0].records.Take(s.count)
+		}
+		head.add(s)
+		c.pass(s.count)
+	}
+	return head
+}
+
+// end is the offset after the last message. The cursor is not empty.
+func (c *cursor) end() uint64 {
+	last := &c.stretches[len(c.stretches)-1]
+	return last.offset + uint64(last.count)
 }
 
 // free empties the cursor and gives up its buffers, so no record from it may be in use.
 func (c *cursor) free() {
-	for _, buf := range c.buffers {
+	for _, buf := range c.frames {
 		freeBuffer(buf)
 	}
-	freeBuffer(c.scratch)
+	freeBuffer(c.unpacked)
 	*c = cursor{}
 }

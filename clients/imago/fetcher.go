@@ -33,63 +33,123 @@ type fetcher struct {
 	replica       string // where the master said to read the backlog
 	replicaFailed time.Time
 	masterFailed  bool
-	suspect       bool // the last reply failed its checksum at position
+
+	// The broker leaves the checksums to the reader, but for a batch that has failed here. Only the broker
+	// can tell damage on its disk, which it reports and may repair, from damage on the way.
+	suspect  bool // the batch at position has failed
+	verified bool // the master verified the last reply
+
+	conn  *conn // of the last GET
+	asked *call // the GET for position, if it has been sent
 }
 
 // fetch makes one successful GET, which may bring no message.
-func (f *fetcher) fetch(ctx context.Context) (result fetched) {
-	if f.config.Drain && f.opened && f.position.Offset >= f.end {
-		return fetched{err: io.EOF}
+func (f *fetcher) fetch(ctx context.Context) (messages cursor, err error) {
+	if f.drained() {
+		return cursor{}, io.EOF
 	}
-	result.err = f.client.retry(ctx, func() (err error) {
-		result.cursor, err = f.try(ctx)
+	err = f.client.retry(ctx, func() (err error) {
+		messages, err = f.try(ctx)
 		return err
 	})
-	return result
+	return messages, err
 }
 
-func (f *fetcher) try(ctx context.Context) (cursor, error) {
+func (f *fetcher) drained() bool { return f.config.Drain && f.opened && f.position.Offset >= f.end }
+
+// askAhead sends the next GET while the caller works, unless that would take a wait.
+func (f *fetcher) askAhead(ctx context.Context) {
+	if f.drained() || !f.route.fresh() {
+		return
+	}
+	if addr, wait, err := f.choose(); err == nil && addr == f.conn.addr && f.conn.waiting() < callsPerConn {
+		f.asked, _ = f.conn.start(ctx, f.request(wait)) // if not, the next fetch asks
+	}
+}
+
+// doubt goes back to a batch that has failed, to have the broker verify it.
+func (f *fetcher) doubt(offset uint64) {
+	f.position, f.suspect, f.asked = FromOffset(offset), true, nil
+}
+
+func (f *fetcher) request(wait time.Duration) request {
+	return request{verb: protocol.Get, operands: func(l protocol.Line) protocol.Line {
+		l = l.Arg(f.topic).Number(uint64(f.partition)).Arg(f.position.String()).Text("format", "batch")
+		if l = l.Uint("bytes", uint64(f.config.FetchBytes)); !f.suspect {
+			l = l.Text("verify", "client")
+		}
+		return f.config.Filter.addTo(l).Duration("wait", wait)
+	}}
+}
+
+// prepare chooses the broker for a GET.
+func (f *fetcher) prepare(ctx context.Context) (addr string, wait time.Duration, err error) {
 	// A route that cannot be refreshed may still be right.
 	if err := f.updateRoute(ctx); err != nil && (f.route == nil || !retriable(err)) {
-		return cursor{}, err
+		return "", 0, err
 	}
 	if f.config.Drain && !f.opened && len(f.route.Brokers) > 0 {
 		if err := f.findEnd(ctx); err != nil {
-			return cursor{}, f.refused(ctx, err)
+			return "", 0, f.refused(ctx, err)
 		}
 	}
-	addr, wait, err := f.choose()
-	if err != nil {
+	if addr, wait, err = f.choose(); err != nil {
 		f.route.expire()
-		return cursor{}, err
 	}
-	reply, err := f.client.call(ctx, addr, request{verb: protocol.Get, operands: func(l protocol.Line) protocol.Line {
-		l = l.Arg(f.topic).Number(uint64(f.partition)).Arg(f.position.String()).Text("format", "batch")
-		if f.config.FetchBytes > 0 {
-			l = l.Uint("bytes", uint64(f.config.FetchBytes))
+	return addr, wait, err
+}
+
+func (f *fetcher) try(ctx context.Context) (cursor, error) {
+	if f.asked == nil {
+		addr, wait, err := f.prepare(ctx)
+		if err != nil {
+			return cursor{}, err
 		}
-		return f.config.Filter.addTo(l).Duration("wait", wait)
-	}})
-	var messages cursor
-	if f.masterFailed = false; err == nil {
-		messages, err = f.accept(reply)
+		if f.conn, err = f.client.connTo(ctx, addr); err == nil {
+			f.asked, err = f.conn.start(ctx, f.request(wait))
+		}
+		if err != nil {
+			return cursor{}, f.failed(ctx, addr, err)
+		}
 	}
+	reply, err := f.asked.wait(ctx)
+	if err != nil && ctx.Err() != nil {
+		return cursor{}, ctx.Err() // the GET stands, for the next try
+	}
+	f.asked, f.masterFailed, f.verified = nil, false, f.suspect && f.isMaster(f.conn.addr)
+	if err != nil {
+		return cursor{}, f.failed(ctx, f.conn.addr, err)
+	}
+	messages, err := f.accept(reply)
 	switch {
 	case err == nil:
 		return messages, nil
-	case ctx.Err() != nil:
-		return cursor{}, ctx.Err()
-	case addr != f.route.shard(f.partition).Master:
-		// Only the master's word can make the reader skip messages.
-		f.replica, f.replicaFailed = "", time.Now()
-		f.route.expire()
-		return cursor{}, ErrUnavailable.Errorf("the replica %s cannot serve the read: %v", addr, err)
+	case !f.isMaster(f.conn.addr):
+		return cursor{}, f.failed(ctx, f.conn.addr, err)
 	case errors.Is(err, ErrRecreated):
 		return cursor{}, f.restart()
-	case reply != nil:
-		return cursor{}, f.damaged(err)
+	case !f.suspect: // the wire may be to blame, so it is asked for once more
+		f.suspect = true
+		return cursor{}, ErrUnavailable.Errorf("%v", err)
 	}
-	return cursor{}, f.refused(ctx, err)
+	f.suspect = false
+	return cursor{}, err
+}
+
+func (f *fetcher) isMaster(addr string) bool { return addr == f.route.shard(f.partition).Master }
+
+// failed handles a GET that a broker did not serve.
+func (f *fetcher) failed(ctx context.Context, addr string, err error) error {
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case f.isMaster(addr):
+		return f.refused(ctx, err)
+	}
+	// Only the master's word can make the reader skip messages.
+	f.replica, f.replicaFailed, f.masterFailed = "", time.Now(), false
+	f.route.expire()
+	return ErrUnavailable.Errorf("the replica %s cannot serve the read: %v", addr, err)
 }
 
 // findEnd asks for last, which in a cluster alone is sure to follow every acknowledged message. The
@@ -158,12 +218,12 @@ func (f *fetcher) accept(reply *Reply) (cursor, error) {
 	if f.topicID != 0 && id != f.topicID {
 		return cursor{}, ErrRecreated
 	}
-	messages, err := newCursor(f.topic, id, reply.Frames)
+	messages, err := newCursor(f.topic, id, reply.Frames...)
 	if err != nil && messages.left == 0 {
 		return cursor{}, err
 	}
 	if err != nil {
-		next = messages.batches[len(messages.batches)-1].Next()
+		next = messages.end()
 	}
 	if !f.opened {
 		f.opened, f.topicID, f.end = true, id, max(f.end, end)
@@ -175,18 +235,6 @@ func (f *fetcher) accept(reply *Reply) (cursor, error) {
 		f.replica = ""
 	}
 	return messages, nil
-}
-
-// damaged handles a reply whose first batch fails its checksum here. The wire may be to blame, so
-// the batch is asked for once more before it is skipped.
-func (f *fetcher) damaged(err error) error {
-	if f.suspect = !f.suspect; f.suspect {
-		return ErrUnavailable.Errorf("%v", err)
-	}
-	if damage := protocol.AsError(err, ErrCorrupt); damage.Next > f.position.Offset {
-		return f.skipTo(damage.Next, err)
-	}
-	return err
 }
 
 // refused turns the master's refusal into a gap, a reason to retry or a failure.

@@ -29,16 +29,15 @@ func (c *Client) Find(ctx context.Context, topic string, q Query) ([]Record, err
 	if err != nil {
 		return nil, err
 	}
-	found, err := newCursor(topic, r.ID, reply.Frames)
+	found, err := newCursor(topic, r.ID, reply.Frames...)
 	defer found.free()
 	if err != nil {
 		return nil, err
 	}
 	var records []Record
-	for found.left > 0 {
-		record, err := found.next()
-		if err != nil {
-			return nil, err
+	for record := new(Record); found.left > 0; {
+		if gap := found.next(record); gap != nil {
+			return nil, gap
 		}
 		records = append(records, *record.Clone())
 	}

@@ -38,8 +38,8 @@ type Record struct {
 
 	stored   int64
 	topicID  protocol.TopicID
-	producer uint64 // 0 if the batch has no serial
-	toSerial uint64 // added to Offset, gives the serial
+	producer uint64
+	serial   uint64
 }
 
 // Time is when the broker stored the message, to the millisecond.
@@ -52,8 +52,8 @@ func (r *Record) ID() string {
 	switch {
 	case len(r.Message.ID) > 0:
 		return string(r.Message.ID)
-	case r.producer != 0:
-		return fmt.Sprintf("%016x-%d", r.producer, r.Offset+r.toSerial)
+	case r.producer != 0 && r.serial != 0:
+		return fmt.Sprintf("%016x-%d", r.producer, r.serial)
 	default:
 		return fmt.Sprintf("%v-%d-%d", r.topicID, r.Partition, r.Offset)
 	}

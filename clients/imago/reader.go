@@ -1,6 +1,7 @@
 package imago
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -52,7 +53,7 @@ type ReaderConfig struct {
 	Filter Filter
 	// Drain ends the reader once it has passed what the partition held when it was opened.
 	Drain bool
-	// FetchBytes is how much is asked for at a time; 0 means 1 MiB. A larger message still comes.
+	// FetchBytes is how much is asked for at a time; 0 means 2 MiB. A larger message still comes.
 	FetchBytes int
 }
 
@@ -62,16 +63,10 @@ type Reader struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 
+	record  Record
 	cursor  cursor
-	then    error // what follows the cursor's messages
+	gap     error // met on opening
 	fetcher *fetcher
-	fetched chan fetched // nil while no goroutine runs the fetcher
-}
-
-// fetched is some messages, or none, and then perhaps an error.
-type fetched struct {
-	cursor cursor
-	err    error
 }
 
 // NewReader opens a partition. Its starting position is fixed by the time that it returns, and the
@@ -83,13 +78,12 @@ func (c *Client) NewReader(ctx context.Context, topic string, partition int, con
 	if config.FetchBytes < 0 || config.FetchBytes > protocol.MaxPayload {
 		return nil, ErrSyntax.Errorf("FetchBytes must be from 0 to 1 GiB, not %d", config.FetchBytes)
 	}
+	config.FetchBytes = cmp.Or(config.FetchBytes, 2<<20)
 	r := &Reader{fetcher: &fetcher{client: c, topic: topic, partition: partition, config: config, position: config.From}}
-	first := r.fetcher.fetch(ctx)
-	if !canGoOn(first.err) {
-		return nil, first.err
+	if r.cursor, r.gap = r.fetcher.fetch(ctx); !canGoOn(r.gap) {
+		return nil, r.gap
 	}
 	r.ctx, r.cancel = context.WithCancelCause(c.ctx)
-	r.cursor, r.then = first.cursor, first.err
 	return r, nil
 }
 
@@ -99,12 +93,22 @@ func (c *Client) NewReader(ctx context.Context, topic string, partition int, con
 // No error is final. After a [*GapError] the reader goes on past the gap, and after any other it
 // tries the same place again.
 func (r *Reader) Next(ctx context.Context) (*Record, error) {
-	for r.cursor.left == 0 {
-		if err := r.refill(ctx); err != nil {
-			return nil, err
+	for {
+		if r.cursor.left == 0 {
+			if err := r.refill(ctx); err != nil {
+				return nil, err
+			}
 		}
+		gap := r.cursor.next(&r.record)
+		switch {
+		case gap == nil:
+			return &r.record, nil
+		case r.fetcher.verified:
+			return nil, gap
+		}
+		r.cursor.free()
+		r.fetcher.doubt(gap.From)
 	}
-	return r.cursor.next()
 }
 
 // Buffered is how many messages Next can return without waiting. A caller that buffers its output
@@ -131,56 +135,26 @@ func (r *Reader) All(ctx context.Context) iter.Seq2[*Record, error] {
 // Close stops fetching. Next fails with ErrClosed once what is buffered has been read.
 func (r *Reader) Close() { r.cancel(ErrClosed) }
 
-func (r *Reader) refill(ctx context.Context) error {
-	r.cursor.free()
-	if err := r.then; err != nil {
-		if r.then = nil; !canGoOn(err) {
-			r.fetched = nil
-		}
+// refill waits for more messages, and asks for those after them.
+func (r *Reader) refill(ctx context.Context) (err error) {
+	if err, r.gap = r.gap, nil; err != nil {
 		return err
 	}
-	if r.ctx.Err() != nil {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(r.ctx, cancel)()
+	for r.cursor.left == 0 && err == nil {
+		r.cursor.free()
+		if err = cmp.Or(r.ctx.Err(), ctx.Err()); err == nil {
+			r.cursor, err = r.fetcher.fetch(ctx)
+		}
+	}
+	if err == nil {
+		r.fetcher.askAhead(ctx)
+	} else if r.ctx.Err() != nil {
 		return ErrClosed
 	}
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	if r.fetched == nil {
-		results := make(chan fetched)
-		r.fetched = results
-		r.fetcher.client.spawn(func() { r.fetchAhead(results) })
-	}
-	select {
-	case f := <-r.fetched:
-		r.cursor, r.then = f.cursor, f.err
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-r.ctx.Done():
-		return ErrClosed
-	}
-}
-
-// fetchAhead keeps one fetch ahead of the caller. It ends at a failure, so that a later try is as
-// fresh as the call that asks for it.
-func (r *Reader) fetchAhead(results chan<- fetched) {
-	for {
-		f := r.fetcher.fetch(r.ctx)
-		if r.ctx.Err() != nil {
-			return
-		}
-		if f.cursor.left == 0 && f.err == nil {
-			continue
-		}
-		select {
-		case results <- f:
-		case <-r.ctx.Done():
-			return
-		}
-		if !canGoOn(f.err) {
-			return
-		}
-	}
+	return err
 }
 
 func canGoOn(err error) bool {

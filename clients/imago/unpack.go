@@ -2,17 +2,17 @@ package imago
 
 import "github.com/imagomq/imago/protocol"
 
-// Unpack calls each with the messages of a stored batch that has passed its checksums, such as one
+// Unpack calls each with the messages of a stored batch whose header is sound, such as one
 // from an archived segment, until it returns an error. A record is valid only during its call.
 func Unpack(topic string, partition int, b protocol.Batch, each func(*Record) error) error {
-	c := cursor{record: Record{Topic: topic}, left: b.Count(), batches: []checkedBatch{{b, partition}}}
+	c := cursor{topic: topic}
 	defer c.free()
-	for c.left > 0 {
-		record, err := c.next()
-		if err == nil {
-			err = each(record)
+	c.add(wholeBatch(b, partition))
+	for record := new(Record); c.left > 0; {
+		if gap := c.next(record); gap != nil {
+			return gap
 		}
-		if err != nil {
+		if err := each(record); err != nil {
 			return err
 		}
 	}

@@ -53,6 +53,15 @@ func (s *signal) raise() {
 	}
 }
 
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
 // pause waits a while, and reports whether it lasted to its end.
 func pause(ctx context.Context, d time.Duration) bool {
 	select {

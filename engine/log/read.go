@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"math"
+	"runtime"
 	"sort"
 
 	"github.com/imagomq/imago/engine/disk"
@@ -41,6 +42,27 @@ func (l *Log) Read(from, until uint64, maxBytes int, use func(Run) error) error 
 
 // ReadWritten is Read for replication, which need not wait for the sync.
 func (l *Log) ReadWritten(from, until uint64, maxBytes int, use func(Run) error) error {
+	return l.read(from, until, maxBytes, protocol.Batch.BodyIntact, use)
+}
+
+// ReadUnverified is Read for batches that go unopened to one who will verify their bodies. It checks
+// their headers alone.
+func (l *Log) ReadUnverified(from, until uint64, maxBytes int, use func(Run) error) error {
+	return l.read(from, min(until, l.Committed()), maxBytes, pagedIn, use)
+}
+
+// pagedIn waits for the disk to read a batch, which a write to a socket would do under the connection's lock.
+func pagedIn(b protocol.Batch) bool {
+	const page = 4 << 10
+	touched := b[len(b)-1]
+	for at := 0; at < len(b); at += page {
+		touched |= b[at]
+	}
+	runtime.KeepAlive(touched)
+	return true
+}
+
+func (l *Log) read(from, until uint64, maxBytes int, intact func(protocol.Batch) bool, use func(Run) error) error {
 	return l.withExtent(from, func(e *extent) error {
 		if from >= until {
 			return nil
@@ -52,7 +74,7 @@ func (l *Log) ReadWritten(from, until uint64, maxBytes int, use func(Run) error)
 			if w.at > start && (!ok || w.at-start+int64(len(b)) > int64(maxBytes)) {
 				break
 			}
-			if !ok || !b.BodyIntact() {
+			if !ok || !intact(b) {
 				if w.at > start {
 					break
 				}

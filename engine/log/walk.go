@@ -7,18 +7,23 @@ import (
 	"github.com/imagomq/imago/protocol"
 )
 
-// Run is whole batches, one after another, that are known to be sound.
+// Run is whole batches, one after another, whose headers are sound.
 type Run []byte
+
+// Cut returns the first batch of a run that is not empty, and those after it.
+func (r Run) Cut() (first protocol.Batch, rest Run) {
+	size := protocol.Batch(r).Size()
+	return protocol.Batch(r[:size:size]), r[size:]
+}
 
 // All yields each batch.
 func (r Run) All() iter.Seq[protocol.Batch] {
 	return func(yield func(protocol.Batch) bool) {
 		for rest := r; len(rest) > 0; {
-			size := protocol.Batch(rest).Size()
-			if !yield(protocol.Batch(rest[:size:size])) {
+			var b protocol.Batch
+			if b, rest = rest.Cut(); !yield(b) {
 				return
 			}
-			rest = rest[size:]
 		}
 	}
 }
