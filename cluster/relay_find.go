@@ -24,7 +24,6 @@ func (y *relay) find(ctx context.Context, r *engine.Request, local func() error)
 	}
 	o := r.Operands()
 	out := r.NewOutput(&o)
-	defer out.Close()
 	if err := o.Err(); err != nil {
 		return err
 	}

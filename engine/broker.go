@@ -65,7 +65,7 @@ type Broker struct {
 	counters counters
 
 	indexes   *lookup.Indexes
-	indexPace indexPace // for the upkeep goroutine alone
+	indexPace indexPace
 
 	catalogMu     sync.Mutex // one change to the topics at a time
 	topics        sync.Map   // name -> *Topic

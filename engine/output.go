@@ -20,8 +20,7 @@ type Output struct {
 	Count, Bytes       int
 
 	request   *Request
-	refused   bool    // a message did not fit
-	scratch   *[]byte // SHIM
+	refused   bool // a message did not fit
 	partition *Partition
 	attempt   int
 }
@@ -34,7 +33,7 @@ const (
 
 // NewOutput reads the max, bytes and format options, and verify.
 func (r *Request) NewOutput(o *protocol.Operands) *Output {
-	out := &Output{request: r, Batches: o.Choice("format", "text", "batch") == "batch", scratch: new([]byte)}
+	out := &Output{request: r, Batches: o.Choice("format", "text", "batch") == "batch"}
 	out.ClientVerifies = o.Choice("verify", "broker", "client") == "client"
 	count, size := defaultTextCount, int64(defaultBytes)
 	if out.Batches {
@@ -48,9 +47,6 @@ func (r *Request) NewOutput(o *protocol.Operands) *Output {
 	out.MaxCount, out.MaxBytes = o.Int("max", count, 1, math.MaxInt32), int(max(1, o.Size("bytes", size)))
 	return out
 }
-
-// Close is a SHIM.
-func (out *Output) Close() {}
 
 // Full reports whether the output takes no more.
 func (out *Output) Full() bool {

@@ -53,12 +53,12 @@ func (b *Broker) readQuery(o *protocol.Operands) (*query, error) {
 func find(ctx context.Context, r *Request) error {
 	o := r.Operands()
 	out := r.NewOutput(&o)
-	defer out.Close()
 	q, err := r.broker.readQuery(&o)
 	if err != nil {
 		return err
 	}
-	q.scratch = out.scratch
+	q.scratch = borrowBuffer()
+	defer returnBuffer(q.scratch)
 	t, err := r.Topic()
 	if err != nil {
 		return err

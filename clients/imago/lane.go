@@ -68,8 +68,13 @@ func (p *Producer) add(l *lane, m *Message, by placedBy) *batch {
 	}
 	b.placed |= by
 	b.builder.Add(m)
-	b.size += m.Size()
-	p.buffered += m.Size()
+	size := m.Size()
+	b.size, p.buffered, p.unsealed = b.size+size, p.buffered+size, p.unsealed+size
+	if full := p.fullRound(); p.unsealed >= full && p.unsealed-size < full {
+		for _, k := range p.links {
+			k.wake.ring()
+		}
+	}
 	return b
 }
 
@@ -94,6 +99,7 @@ func (p *Producer) sealFull(l *lane) {
 func (p *Producer) seal(l *lane) {
 	l.open.origin.Producer, l.open.origin.Serial = p.id, p.serial+1
 	p.serial += uint64(l.open.builder.Count())
+	p.unsealed -= l.open.size - batchOverhead
 	l.open = nil
 }
 

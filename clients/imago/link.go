@@ -10,16 +10,19 @@ import (
 	"github.com/imagomq/imago/protocol"
 )
 
-// smallWrite is a size that an idle socket takes without blocking, and that is cheaper to copy than
-// to give a slice of its own.
-const smallWrite = 16 << 10
+const (
+	// smallWrite is a size that an idle socket takes without blocking.
+	smallWrite = 16 << 10
+	// smallBatch is a size that is cheaper to copy than to give a slice of its own.
+	smallBatch = 2 << 10
+)
 
 // link is a producer's connection to one broker, for as long as that lasts. It is not shared, so the
 // broker's back-pressure slows nothing else.
 //
 // Full batches leave at once. Open ones leave together in a round, and the next round waits until
-// that one is answered. So an idle link sends a message at once, and a busy one makes batches as
-// large as it needs, however many partitions and goroutines there are.
+// that one is answered or is itself full. So an idle link sends a message at once, and a busy one makes
+// batches as large as it needs, however many partitions and goroutines there are.
 type link struct {
 	addr  string
 	conn  *conn // nil while dialling
@@ -125,9 +128,12 @@ func (p *Producer) writeAndUnlock(k *link) {
 	}
 }
 
+// fullRound is small enough that the producer fills one round while the broker works on others.
+func (p *Producer) fullRound() int { return max(p.config.BufferBytes/4, batchBytes+1) }
+
 // gather fills k.round from the ready lanes.
 func (p *Producer) gather(k *link) {
-	newRound := k.holds == 0
+	newRound := k.holds == 0 || p.unsealed >= p.fullRound()
 	k.ready = slices.DeleteFunc(k.ready, func(l *lane) bool {
 		for b := l.nextToSend(); b != nil; b = l.nextToSend() {
 			if b == l.open {
@@ -154,7 +160,7 @@ func (k *link) write(topic string, codec protocol.Codec) {
 		encoded := b.encode(codec)
 		encoded.SetOrigin(b.origin)
 		lines = protocol.NewLine(lines, 0, protocol.BatchPub).Arg(topic).Number(uint64(b.lane.partition)).Size(len(encoded))
-		if len(encoded) < smallWrite {
+		if len(encoded) < smallBatch {
 			lines = append(lines, encoded...)
 		} else {
 			k.parts, start = append(k.parts, lines[start:], encoded), len(lines)

@@ -77,6 +77,7 @@ type Producer struct {
 	pending  batchList // every batch whose outcome is not yet reported, oldest first
 	batches  uint64    // how many there have been
 	buffered int
+	unsealed int      // of those bytes, in open batches
 	called   []*batch // finished, and waiting for their callbacks
 	failure  error    // the first since the last Flush
 	progress signal   // raised when a batch leaves pending or keys are placed

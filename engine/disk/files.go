@@ -102,14 +102,3 @@ func MkdirAll(fsys FS, name string) error {
 	}
 	return nil
 }
-
-var zeros [256 << 10]byte
-
-// extendWithZeros writes real blocks from the end of the file up to size.
-func extendWithZeros(f File, size int64) error {
-	end, err := f.Size()
-	for ; err == nil && end < size; end += int64(len(zeros)) {
-		_, err = f.WriteAt(zeros[:min(int64(len(zeros)), size-end)], end)
-	}
-	return err
-}

@@ -58,6 +58,9 @@ type File interface {
 	Sync() error
 	// StartSync hints that a range will soon be synced. It promises nothing.
 	StartSync(offset, size int64)
+	// BypassCache hints that the file will not be read through this handle, and promises that it will be
+	// written only in whole blocks, from aligned memory.
+	BypassCache()
 	// Map maps length bytes for reading. It may reach past the end of the file, shows later writes,
 	// and outlives Close and Remove.
 	Map(length int) (Mapping, error)

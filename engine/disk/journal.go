@@ -20,6 +20,8 @@ import (
 //	24  u64  how much of the file was synced when the frame was written
 //	32       body
 //
+// Nothing reads it but a recovery, so it is written in whole blocks, past the page cache.
+//
 // A Journal is not safe for concurrent use.
 type Journal struct {
 	fs   FS
@@ -29,18 +31,21 @@ type Journal struct {
 	generation        uint64
 	allocated         int64
 	written, synced   int64
-	frame             []byte
+	blocks            []byte // what is written of the last block, and then the frame being gathered
 	lastFrameHasBytes bool
 }
 
 const (
 	frameHeaderSize = 32
 	journalGrowth   = 1 << 20
+	keptJournal     = 16 << 20
+	// largeFrame is the size from which the cost of a growing file no longer counts.
+	largeFrame = 256 << 10
 )
 
 // NewJournal returns a journal that can be replayed, and written after Start.
 func NewJournal(fsys FS, salt uint64) *Journal {
-	return &Journal{fs: fsys, salt: salt, frame: make([]byte, frameHeaderSize)}
+	return &Journal{fs: fsys, salt: salt, blocks: alignedBytes(frameHeaderSize, BlockSize)}
 }
 
 func journalName(generation uint64) string { return fmt.Sprintf("journal.%d", generation%2) }
@@ -54,9 +59,13 @@ func (j *Journal) Start(generation uint64) error {
 	if err != nil {
 		return err
 	}
-	*j = Journal{fs: j.fs, salt: j.salt, file: file, generation: generation, frame: j.frame[:frameHeaderSize]}
+	file.BypassCache()
+	usual := wholeBlocks(max(j.written, keptJournal))
+	*j = Journal{fs: j.fs, salt: j.salt, file: file, generation: generation, blocks: j.blocks[:frameHeaderSize]}
 	if j.allocated, err = file.Size(); err == nil && j.allocated == 0 {
 		err = j.fs.SyncDir(".")
+	} else if j.allocated > 2*usual { // a burst is over, and every start reads the whole file
+		j.allocated, err = usual, file.Truncate(usual)
 	}
 	if err != nil {
 		return err
@@ -69,6 +78,7 @@ func (j *Journal) Preallocate(size int64) error {
 	if j.allocated >= size {
 		return nil
 	}
+	size = wholeBlocks(size)
 	if err := extendWithZeros(j.file, size); err != nil {
 		return err
 	}
@@ -80,33 +90,47 @@ func (j *Journal) Preallocate(size int64) error {
 func (j *Journal) Generation() uint64 { return j.generation }
 
 // Size is the size of the generation, with the frame being gathered.
-func (j *Journal) Size() int64 { return j.written + int64(len(j.frame)) }
+func (j *Journal) Size() int64 { return j.written + int64(len(j.frame())) }
 
 // Gathered is the size of the body of the frame being gathered.
-func (j *Journal) Gathered() int { return len(j.frame) - frameHeaderSize }
+func (j *Journal) Gathered() int { return len(j.frame()) - frameHeaderSize }
+
+func (j *Journal) frame() []byte { return j.blocks[j.written%BlockSize:] }
 
 // Add appends to the frame being gathered.
-func (j *Journal) Add(data []byte) { j.frame = append(j.frame, data...) }
+func (j *Journal) Add(data []byte) {
+	j.makeRoom(len(data))
+	j.blocks = append(j.blocks, data...)
+}
+
+func (j *Journal) makeRoom(more int) {
+	if need := len(j.blocks) + more + BlockSize; need > cap(j.blocks) {
+		j.blocks = append(alignedBytes(0, need+need/4), j.blocks...)
+	}
+}
 
 // Write writes the gathered frame, without syncing it.
 func (j *Journal) Write() error {
-	frame := j.frame
-	j.frame = frame[:frameHeaderSize]
+	j.makeRoom(frameHeaderSize)
+	frame := j.frame()
 	le.PutUint32(frame[4:], uint32(len(frame)-frameHeaderSize))
 	le.PutUint64(frame[8:], j.generation)
 	le.PutUint64(frame[16:], j.salt)
 	le.PutUint64(frame[24:], uint64(j.synced))
 	le.PutUint32(frame, protocol.Checksum(frame[4:]))
 
-	if _, err := j.file.WriteAt(frame, j.written); err != nil {
+	padded := j.blocks[:wholeBlocks(int64(len(j.blocks)))]
+	clear(padded[len(j.blocks):])
+	if _, err := j.file.WriteAt(padded, j.written-j.written%BlockSize); err != nil {
 		return err
 	}
 	j.written += int64(len(frame))
 	j.lastFrameHasBytes = len(frame) > frameHeaderSize
-	if j.written <= j.allocated {
+	j.blocks = j.blocks[:copy(j.blocks, j.blocks[len(j.blocks)-int(j.written%BlockSize):])+frameHeaderSize]
+	if j.written <= j.allocated || len(frame) >= largeFrame {
 		return nil
 	}
-	j.allocated = j.written + min(j.written, journalGrowth)
+	j.allocated = wholeBlocks(j.written + min(j.written, journalGrowth))
 	return extendWithZeros(j.file, j.allocated)
 }
 
@@ -125,7 +149,7 @@ func (j *Journal) Rest() error {
 	if !j.lastFrameHasBytes || j.Gathered() > 0 {
 		return nil
 	}
-	j.frame = make([]byte, frameHeaderSize)
+	j.blocks = append(alignedBytes(0, 2*BlockSize), j.blocks...)
 	if err := j.Sync(); err != nil {
 		return err
 	}

@@ -92,11 +92,11 @@ func (o *OS) Mkdir(path string) error {
 
 // SyncDir implements FS.
 func (o *OS) SyncDir(path string) error {
-	dir, err := os.Open(o.path(path))
+	dir, err := o.open(path, os.O_RDONLY)
 	if err != nil {
 		return err
 	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return errors.Join(dir.(osFile).File.Sync(), dir.Close())
 }
 
 // List implements FS.

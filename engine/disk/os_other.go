@@ -6,4 +6,6 @@ package disk
 
 func (osFile) StartSync(_, _ int64) {}
 
+func (osFile) BypassCache() {}
+
 func (f osFile) Allocate(size int64) error { return extendWithZeros(f, size) }

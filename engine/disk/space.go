@@ -8,13 +8,16 @@ import (
 
 // Space keeps the broker off the end of the disk, so that it can always acknowledge, delete and
 // restart. Publishes are refused while less than twice the reserve is free. In case another program
-// takes even that, a file of the reserve's size is held, to be given up when a write fails.
+// takes even that, a file of the reserve's size is held, to be given up when a write fails. That file
+// also grows to cover bytes that are acknowledged before they are written to their own.
 type Space struct {
 	fs      FS
 	reserve int64
 
 	free     atomic.Int64 // at the last look, less what has been written since
 	reserved atomic.Bool
+
+	covered atomic.Int64 // by the file, beyond the reserve
 
 	mu         sync.Mutex
 	lookBefore atomic.Int64 // look again once free is below this
@@ -51,7 +54,7 @@ func (s *Space) Refresh() error {
 		return err
 	}
 	if !s.reserved.Load() && free >= 2*s.reserve {
-		if err := s.takeReserve(); err != nil && !IsFull(err) {
+		if err := s.takeReserve(0); err != nil && !IsFull(err) {
 			return err
 		}
 		if free, err = s.fs.Free(); err != nil {
@@ -63,16 +66,43 @@ func (s *Space) Refresh() error {
 	return nil
 }
 
-func (s *Space) takeReserve() error {
+// Cover reports whether giving up the reserve would make room for size bytes besides it.
+func (s *Space) Cover(size int64) bool {
+	if size <= s.covered.Load() {
+		return true
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	size += s.reserve // so that it grows seldom
+	if !s.HasRoom(2*size) || s.takeReserve(size) != nil {
+		return false
+	}
+	s.free.Add(-size) // at most, until the next look
+	return true
+}
+
+// Uncover gives back the space that Cover took.
+func (s *Space) Uncover() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.covered.Load() == 0 {
+		return nil
+	}
+	return s.takeReserve(0)
+}
+
+func (s *Space) takeReserve(covered int64) error {
 	f, err := s.fs.Create(reserveName)
 	if err != nil {
 		return err
 	}
-	if err = errors.Join(f.Allocate(s.reserve), f.Close()); err != nil {
-		return errors.Join(err, s.fs.Remove(reserveName))
+	size := s.reserve + covered
+	if err = errors.Join(f.Allocate(size), f.Truncate(size), f.Close()); err != nil {
+		covered, err = 0, errors.Join(err, s.fs.Remove(reserveName))
 	}
-	s.reserved.Store(true)
-	return nil
+	s.covered.Store(covered)
+	s.reserved.Store(err == nil)
+	return err
 }
 
 // Release gives up the reserve.
@@ -80,6 +110,7 @@ func (s *Space) Release() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.reserved.Store(false)
+	s.covered.Store(0)
 	if err := s.fs.Remove(reserveName); err != nil {
 		return err
 	}

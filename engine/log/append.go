@@ -174,7 +174,7 @@ func (l *Log) await(w waiter) {
 }
 
 func (l *Log) satisfies(w waiter) bool {
-	return w.next <= l.committed.Load() || w.early && w.next <= l.written
+	return w.next <= l.committed.Load() || w.early && w.next <= l.written && len(l.held.bytes) == 0
 }
 
 // takeWaiters moves the waiters that match to the end of taken. The caller holds l.mu.

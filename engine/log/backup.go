@@ -88,7 +88,7 @@ func (b *backup) takeInstant() error {
 
 	b.flushMu.Lock()
 	defer b.flushMu.Unlock()
-	if err := b.flush(true); err != nil {
+	if err := b.settle(); err != nil {
 		return err
 	}
 	b.rewindsBefore = b.rewinds.Load()

@@ -95,7 +95,7 @@ func TestBackupThatFailsNeverStarts(t *testing.T) {
 			r.fill(orders, 3)
 		},
 		"retention on a full disk": func(r *rig) {
-			r.disk.SetCapacity(plenty - must(r.disk.Free()) + 1000)
+			r.disk.SetCapacity(plenty - must(r.disk.Free()) + disk.BlockSize + 1000)
 			check(t, r.space.Refresh())
 			r.retain(protocol.Retention{Bytes: 1})
 		},

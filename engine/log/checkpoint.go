@@ -25,9 +25,12 @@ func (s *Store) checkpoint() error {
 	return s.finishCheckpoint(begun)
 }
 
+// checkpointIsDue lets the journal grow with the number of files that a checkpoint must sync, up to half
+// of its size. The other half is for the time that the last checkpoint may still need.
 func (s *Store) checkpointIsDue() bool {
-	f := &s.flusher
-	return f.sinceCheckpoint >= s.options.CheckpointBytes || f.journal.Size() >= s.options.JournalSize/2
+	f, size := &s.flusher, s.options.JournalSize
+	worthIt := min(max(f.logsWritten*2*int64(s.options.DirectSize), size/8), size/2)
+	return f.sinceCheckpoint >= s.options.CheckpointBytes || f.journal.Size() >= worthIt
 }
 
 type pendingCheckpoint struct {
@@ -49,14 +52,14 @@ func (s *Store) beginCheckpoint() (*pendingCheckpoint, error) {
 }
 
 func (s *Store) capture(generation uint64) *pendingCheckpoint {
-	s.flusher.sinceCheckpoint = 0
+	s.flusher.sinceCheckpoint, s.flusher.logsWritten = 0, 0
 	c := &pendingCheckpoint{checkpoint: checkpoint{generation: generation}}
 	for _, l := range s.Logs() {
 		l.mu.Lock()
 		if len(l.segments) > 0 {
 			c.logs, c.owners = append(c.logs, l.state()), append(c.owners, l)
 		}
-		if l.dirty.any() {
+		if l.dirty.any() || len(l.held.bytes) > 0 {
 			c.dirty = append(c.dirty, l)
 		}
 		l.mu.Unlock()
@@ -71,7 +74,13 @@ func (l *Log) state() logState {
 
 // finishCheckpoint is the slow part. The caller holds checkpointMu.
 func (s *Store) finishCheckpoint(c *pendingCheckpoint) error {
-	if err := s.syncLogs(c.dirty); err != nil {
+	err := inParallel(c.dirty, s.options.Parallelism, func(l *Log) error {
+		if err := l.writeHeld(false); err != nil {
+			return s.fail(err)
+		}
+		return l.syncFiles()
+	})
+	if err != nil {
 		return err
 	}
 	if err := s.failed(); err != nil {

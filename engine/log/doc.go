@@ -2,11 +2,12 @@
 // offsets in it: a partition's messages, or the broker's own state.
 //
 // A batch passes four watermarks. It is appended (in memory, with its offset), written (to its
-// segment file), synced (by that file or through the shared journal) and committed (synced here and,
+// segment), synced (by that file or through the shared journal) and committed (synced here and,
 // in a cluster, on the in-sync replicas). Readers see only what is committed.
 //
 //	append.go      a Tenure appends, and waits for a watermark
 //	flush.go       one flusher writes and syncs whatever is pending, round after round
+//	held.go        keeps small writes to many logs in memory, until they are worth a write
 //	checkpoint.go  syncs what only the journal held, so that the journal can be reused
 //	recovery.go    brings the logs back from the checkpoint, the journal and their tails
 //	read.go        hands out mapped bytes, through index.go and walk.go

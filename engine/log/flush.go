@@ -21,6 +21,7 @@ type flusher struct {
 	round   []*Log
 	direct  []*Log
 	ready   []Waiter
+	holding bool // this round
 
 	// Written since the last sync. Only SyncPolicy.Batch carries these from round to round.
 	unsynced         []*Log
@@ -29,14 +30,16 @@ type flusher struct {
 	unsyncedSince    time.Time
 
 	sinceCheckpoint int64 // bytes
+	logsWritten     int64 // likewise
 	wroteLately     bool  // since the last upkeep
 }
 
 // logFlush is the flusher's state for one log.
 type logFlush struct {
-	unsynced bool
-	direct   bool // some unsynced bytes are not in the journal
-	lastTime int64
+	unsynced   bool
+	direct     bool // some unsynced bytes are not in the journal
+	lastTime   int64
+	generation uint64 // of the journal at its last write
 
 	taken   chunks   // for this round
 	records []record // of those, once written, for the journal
@@ -133,7 +136,11 @@ func (s *Store) writeRound() error {
 			journalled += taken.size
 		}
 	}
-	workers := min(runtime.GOMAXPROCS(0), s.options.Parallelism, 1+(size+len(f.round)*costOfAWrite)/worthAWorker)
+	cost := size
+	if f.holding = s.mayHold(size); !f.holding {
+		cost += len(f.round) * costOfAWrite
+	}
+	workers := min(runtime.GOMAXPROCS(0), s.options.Parallelism, 1+cost/worthAWorker)
 	err := inParallel(f.round, workers, (*Log).writeTaken)
 	for _, l := range f.round {
 		s.finishWrite(l)
@@ -171,6 +178,10 @@ func (s *Store) takePending(l *Log, journalled int) *chunks {
 	if !l.flush.unsynced {
 		l.flush.unsynced = true
 		f.unsynced = append(f.unsynced, l)
+	}
+	if generation := f.journal.Generation(); l.flush.generation != generation {
+		l.flush.generation = generation
+		f.logsWritten++
 	}
 	// A journal record vouches for all before it, so none may follow unsynced direct bytes.
 	l.flush.direct = l.flush.direct || taken.size >= s.options.DirectSize ||

@@ -116,7 +116,7 @@ func TestEarlyRepliesSurviveAFailedRound(t *testing.T) {
 func TestConcurrentUse(t *testing.T) {
 	const logs, each = 4, 400
 	fsys := disktest.New(1)
-	options := Options{DirectSize: 3 * batchSize, JournalSize: 8 << 10, CheckpointBytes: 8 << 10, Reserve: 1 << 10, MaxFiles: 3, MaxMappings: 3}
+	options := Options{DirectSize: 3 * batchSize, JournalSize: 8 << 10, CheckpointBytes: 8 << 10, Reserve: 1 << 10, MaxFiles: 3, MaxMappings: 3, WideRound: 2}
 	s := must(Open(fsys, options))
 	var writer atomic.Pointer[Tenure]
 	writer.Store(must(s.Begin(t.Context(), 1)))

@@ -30,12 +30,15 @@ func TestRealFileSizeLimit(t *testing.T) {
 	}
 }
 
-const fitInLimit = 200
+const (
+	sizeLimit  = 5 * disk.BlockSize
+	fitInLimit = sizeLimit / batchSize
+)
 
 func publishThroughLimit(t *testing.T, fsys disk.FS) {
 	var unlimited unix.Rlimit
 	check(t, unix.Getrlimit(unix.RLIMIT_FSIZE, &unlimited))
-	check(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: fitInLimit*batchSize + batchSize/2, Max: unlimited.Max}))
+	check(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: sizeLimit, Max: unlimited.Max}))
 	s := must(Open(fsys, Options{Reserve: 4 << 10}))
 	l := s.Log(orders)
 	publishUpTo := func(next uint64) error {

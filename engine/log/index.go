@@ -68,7 +68,7 @@ func (x *index) note(entry indexEntry) {
 func (e *extent) seek(offset uint64, time int64) walker {
 	w := e.walker()
 	precedes := func(entry indexEntry) bool { return entry.offset <= offset || entry.time < time }
-	if !e.view.index.start(&w, precedes) {
+	if e.view != nil && !e.view.index.start(&w, precedes) {
 		e.segment.indexed.Store(0)
 	}
 	for noted := w.at; w.offset < w.end; {
@@ -83,7 +83,7 @@ func (e *extent) seek(offset uint64, time int64) walker {
 			w = beyond
 			continue
 		}
-		if w.at >= noted+indexSpacing {
+		if w.at >= noted+indexSpacing && e.view != nil {
 			e.view.index.note(indexEntry{w.place, b.Time()})
 			noted = w.at
 		}
@@ -148,7 +148,7 @@ func (l *Log) saveIndex(seg *segment) error {
 		return nil
 	}
 	return l.withExtent(from, func(e *extent) error {
-		if e.segment != seg {
+		if e.segment != seg || e.view == nil {
 			return nil
 		}
 		w := e.seek(min(e.end, bounds.Committed)-1, 0)

@@ -32,6 +32,7 @@ type Log struct {
 	epochs                []EpochStart
 	pending               chunks
 	pendingCount          int // messages
+	held                  held
 	waiters               []waiter
 	dropped               bool
 	queued                bool
@@ -62,7 +63,7 @@ type EpochStart struct {
 
 type segment struct {
 	base uint64       // the first offset
-	size atomic.Int64 // bytes written; only grows, except in recovery and Rewind
+	size atomic.Int64 // bytes written or held; only grows, except in recovery and Rewind
 	// indexed is how many bytes the index file is thought to cover.
 	indexed atomic.Int64
 

@@ -14,6 +14,8 @@ type Options struct {
 
 	MaxPending      int64 // bytes appended and not yet written, past which publishers wait
 	DirectSize      int   // a log with this much pending syncs its own file, and not the journal
+	WideRound       int   // a round with this many logs leaves their bytes in memory: see held
+	MaxHeld         int64
 	JournalSize     int64 // of one generation
 	CheckpointBytes int64 // written between checkpoints, which bounds the work of a restart
 	IndexLag        int64 // bytes of a segment that its index file may leave out
@@ -47,7 +49,9 @@ type SyncPolicy struct {
 func (o Options) withDefaults() Options {
 	o.MaxPending = cmp.Or(o.MaxPending, 64<<20)
 	o.DirectSize = cmp.Or(o.DirectSize, 256<<10)
-	o.JournalSize = cmp.Or(o.JournalSize, 64<<20)
+	o.JournalSize = cmp.Or(o.JournalSize, 256<<20)
+	o.WideRound = cmp.Or(o.WideRound, 8)
+	o.MaxHeld = cmp.Or(o.MaxHeld, 128<<20)
 	o.CheckpointBytes = cmp.Or(o.CheckpointBytes, 256<<20)
 	o.IndexLag = cmp.Or(o.IndexLag, 4<<20)
 	o.Reserve = cmp.Or(o.Reserve, 8<<20)

@@ -17,21 +17,21 @@ type view struct {
 	index index
 }
 
-// extent is a segment as it stood at one moment.
+// extent is a segment's file, or what is held of the segment, as it stood at one moment.
 type extent struct {
-	log     *Log
-	segment *segment
-	view    *view
-	data    []byte
-	end     uint64
+	log        *Log
+	segment    *segment
+	view       *view // nil for what is held
+	data       []byte
+	first, end uint64
 }
 
 func (e *extent) walker() walker {
-	return walker{data: e.data, mark: e.log.mark, end: e.end, place: place{0, e.segment.base}}
+	return walker{data: e.data, mark: e.log.mark, end: e.end, place: place{0, e.first}}
 }
 
 // Read calls use with committed batches: the one that holds the offset from, and as many after it
-// as begin below until, fit in maxBytes and lie in the same segment. It does not call use if from is
+// as begin below until, fit in maxBytes and lie together. It does not call use if from is
 // not yet committed. The run has been checked, and is valid only during the call.
 //
 // The errors are OutOfRange if from has expired; Corrupt, with the offset at which to go on; NoTopic;
@@ -131,12 +131,15 @@ func (l *Log) reportDamage(seg *segment, first, next uint64) *protocol.Error {
 	return e
 }
 
-// withExtent calls use with the segment that holds an offset, unless that is not yet written.
+// withExtent calls use with the extent that has an offset, unless that is not yet written.
 func (l *Log) withExtent(offset uint64, use func(*extent) error) error {
 	for retried := false; ; retried = true {
 		e, size, err := l.locate(offset)
 		if e.segment == nil {
 			return err
+		}
+		if e.data != nil {
+			return use(&e)
 		}
 		held, err := l.acquireView(e.segment, size)
 		if errors.Is(err, fs.ErrNotExist) {
@@ -175,7 +178,15 @@ func (l *Log) locate(offset uint64) (e extent, size int64, err error) {
 		return e, 0, nil
 	}
 	i := l.segmentAt(offset)
-	return extent{log: l, segment: l.segments[i], end: l.endOf(i)}, l.segments[i].size.Load(), nil
+	e = extent{log: l, segment: l.segments[i], first: l.segments[i].base, end: l.endOf(i)}
+	switch h := l.held; {
+	case len(h.bytes) == 0:
+	case offset >= h.first:
+		e.data, e.first, l.held.lent = h.bytes, h.first, true
+	default:
+		e.end = min(e.end, h.first)
+	}
+	return e, l.filed(e.segment), nil
 }
 
 // acquireView maps a segment with room to grow, and maps it again when it has outgrown that.
@@ -248,10 +259,14 @@ func (l *Log) searchTime(unixMilli int64) (offset uint64, err error) {
 		return bounds.First, err
 	}
 	offset = max(spans[later-1].Base, bounds.First)
-	err = l.withExtent(offset, func(e *extent) error {
-		offset = max(offset, e.seek(offset, unixMilli).offset)
-		return nil
-	})
+	for more := true; more && err == nil; { // on from the file into what is held
+		more = false
+		err = l.withExtent(offset, func(e *extent) error {
+			offset = max(offset, e.seek(offset, unixMilli).offset)
+			more = offset == e.end && offset < spans[later-1].Next
+			return nil
+		})
+	}
 	if errors.Is(err, protocol.Corrupt) { // the file is missing
 		err = nil
 	}

@@ -216,6 +216,7 @@ func (l *recovering) install(state logState) {
 	l.flush.lastTime = state.end.lastTime
 	tell(l.advance(nil, func() {
 		replaced, l.Log.segments = l.Log.segments, slices.Clone(l.segments)
+		l.setHeld(held{})             // the journal has put it in the file
 		if l.first > state.end.next { // a Rewind past the end has failed
 			l.endAt(0)
 		}

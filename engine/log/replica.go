@@ -29,7 +29,7 @@ func (s *Store) Rewind(ends map[*Log]uint64) error {
 	defer s.checkpointMu.Unlock()
 	s.flushMu.Lock()
 	defer s.flushMu.Unlock()
-	if err := s.flush(true); err != nil {
+	if err := s.settle(); err != nil {
 		return err
 	}
 	var moved []*Log
@@ -139,6 +139,9 @@ func (l *Log) Repair(b protocol.Batch) error {
 
 	if err := s.failed(); err != nil {
 		return err
+	}
+	if err := l.writeHeld(false); err != nil {
+		return s.fail(err)
 	}
 	hole, err := l.findHole(b)
 	if hole.segment == nil {

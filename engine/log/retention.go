@@ -247,6 +247,7 @@ func (l *Log) drop() {
 	l.mu.Lock()
 	l.dropped = true
 	l.discardPending()
+	l.setHeld(held{})
 	segments, waiters := l.segments, l.takeWaiters(nil, func(waiter) bool { return true })
 	l.mu.Unlock()
 	closeSegments(segments)

@@ -108,6 +108,8 @@ func newSim(t *testing.T, seed uint64) *sim {
 		DirectSize:      pick(s, 300, 900, 2000),
 		JournalSize:     pick[int64](s, 3000, 30_000),
 		CheckpointBytes: pick[int64](s, 4000, 40_000),
+		WideRound:       pick(s, 1, 1, 2, 100),
+		MaxHeld:         pick[int64](s, 10_000, 30_000),
 		IndexLag:        1000,
 		Reserve:         4000,
 		MaxFiles:        pick(s, 1, 3, 50),

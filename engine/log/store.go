@@ -27,6 +27,7 @@ type Store struct {
 	observer atomic.Pointer[Observer]
 	failure  atomic.Pointer[protocol.Error] // set from an I/O error until recovery
 	pending  atomic.Int64                   // bytes appended and not yet written
+	held     atomic.Int64                   // the cost of all that the logs hold
 	syncs    atomic.Uint64
 	failures atomic.Uint64
 	damage   atomic.Uint64
@@ -55,8 +56,8 @@ func Open(fsys disk.FS, options Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.space.HasRoom(s.options.JournalSize) {
-		if err := s.flusher.journal.Preallocate(s.options.JournalSize / 16); err != nil {
+	if s.space.HasRoom(s.options.JournalSize / 4) {
+		if err := s.flusher.journal.Preallocate(s.options.JournalSize / 64); err != nil {
 			_ = s.fail(err) // upkeep recovers, as from any write
 		}
 	}
@@ -175,7 +176,7 @@ func (s *Store) Admit(size int) error {
 	if failure := s.failure.Load(); failure != nil {
 		return failure
 	}
-	if !s.space.HasRoom(s.pending.Load() + int64(size)) {
+	if !s.space.HasRoom(s.pending.Load() + s.held.Load() + int64(size)) {
 		return errDiskFull
 	}
 	return nil

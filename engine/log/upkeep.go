@@ -69,5 +69,8 @@ func (s *Store) restIfIdle() error {
 	if err := f.journal.Rest(); err != nil {
 		return s.fail(err)
 	}
-	return nil
+	if s.held.Load() > 0 {
+		return nil
+	}
+	return s.space.Uncover()
 }

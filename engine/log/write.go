@@ -50,26 +50,53 @@ func (l *Log) write(batches Run) error {
 			}
 			continue
 		}
-		at := seg.size.Load()
-		err := l.change(seg, func(f disk.File) error {
-			_, err := f.WriteAt(run, at)
-			if err == nil && l.flush.direct {
-				f.StartSync(at, int64(len(run))) // the disk works while the rest is written
-			}
-			return err
-		})
-		if err != nil {
+		if err := l.extend(seg, run, last); err != nil {
 			return err
 		}
-		l.mu.Lock()
-		seg.size.Add(int64(len(run)))
-		if l.written, l.flush.lastTime = last.Next(), last.Time(); !l.flush.direct {
-			l.flush.records = append(l.flush.records, record{l.writtenTail(), run})
-		}
-		l.mu.Unlock()
 		batches = batches[len(run):]
 	}
 	return nil
+}
+
+// extend adds a run, of which this is the last batch, to the last segment.
+func (l *Log) extend(seg *segment, run Run, last protocol.Batch) error {
+	s := l.store
+	l.mu.Lock()
+	held := len(l.held.bytes)
+	l.mu.Unlock()
+	holds := !l.flush.direct && (s.flusher.holding || held > 0)
+	if !holds {
+		if err := l.writeThrough(seg, run); err != nil {
+			return err
+		}
+	}
+	l.mu.Lock()
+	if holds {
+		l.hold(run)
+	}
+	seg.size.Add(int64(len(run)))
+	if l.written, l.flush.lastTime = last.Next(), last.Time(); !l.flush.direct {
+		l.flush.records = append(l.flush.records, record{l.writtenTail(), run})
+	}
+	l.mu.Unlock()
+	if holds && (!s.flusher.holding || held+len(run) >= s.options.DirectSize/2) {
+		return l.writeHeld(s.flusher.holding)
+	}
+	return nil
+}
+
+func (l *Log) writeThrough(seg *segment, run Run) error {
+	if err := l.writeHeld(false); err != nil {
+		return err
+	}
+	at := seg.size.Load()
+	return l.change(seg, func(f disk.File) error {
+		_, err := f.WriteAt(run, at)
+		if err == nil && l.flush.direct {
+			f.StartSync(at, int64(len(run))) // the disk works while the rest is written
+		}
+		return err
+	})
 }
 
 // fitting returns the batches that fit in a segment of which some is used, and the last of them. An
@@ -87,6 +114,9 @@ func (r Run) fitting(used, size int64) (run Run, last protocol.Batch) {
 
 // roll starts a segment at the end of what is written. The caller holds flushMu.
 func (l *Log) roll() error {
+	if err := l.writeHeld(false); err != nil {
+		return err
+	}
 	seg := &segment{base: l.Bounds().Written}
 	if err := l.withFile(seg, func(disk.File) error { return nil }); err != nil {
 		return err
@@ -137,16 +167,16 @@ func (l *Log) withFile(seg *segment, use func(disk.File) error) error {
 	return use(held.Value)
 }
 
-// openFile opens a segment's file, and makes it if the segment is empty. Nothing is synced yet: if
+// openFile opens a segment's file, and makes it if the segment has nothing there. Nothing is synced yet: if
 // the power goes first, replaying the journal makes it again.
 func (l *Log) openFile(seg *segment) (disk.File, error) {
 	fsys, name := l.store.fs, l.SegmentPath(seg.base, segmentSuffix)
-	if seg.size.Load() > 0 {
+	l.mu.Lock()
+	filed, only := l.filed(seg), len(l.segments) == 0 || l.segments[0] == seg
+	l.mu.Unlock()
+	if filed > 0 {
 		return fsys.Open(name)
 	}
-	l.mu.Lock()
-	only := len(l.segments) == 0 || l.segments[0] == seg
-	l.mu.Unlock()
 	file, err := fsys.Create(name)
 	if isMissing(err) {
 		if only, err = true, l.makeFolders(); err == nil {

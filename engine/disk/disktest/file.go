@@ -4,14 +4,18 @@ import (
 	"cmp"
 	"io"
 	"io/fs"
+	"reflect"
 	"slices"
 	"syscall"
+
+	"github.com/imagomq/imago/engine/disk"
 )
 
 type file struct {
 	fs     *FS
 	node   *node
 	path   string
+	direct bool
 	closed bool
 }
 
@@ -43,7 +47,7 @@ func (f *file) WriteAt(p []byte, offset int64) (n int, err error) {
 		switch {
 		case f.closed:
 			return fs.ErrClosed
-		case offset < 0:
+		case offset < 0 || f.direct && !aligned(p, offset):
 			return syscall.EINVAL
 		case failure != nil && len(p) > 0:
 			p = p[:f.fs.random.IntN(len(p))]
@@ -94,6 +98,12 @@ func (f *file) Truncate(size int64) error {
 }
 
 func (*file) StartSync(_, _ int64) {}
+
+func (f *file) BypassCache() { f.direct = true }
+
+func aligned(p []byte, offset int64) bool {
+	return (reflect.ValueOf(p).Pointer()|uintptr(len(p))|uintptr(offset))%disk.BlockSize == 0
+}
 
 func (f *file) Allocate(size int64) error {
 	return f.call(Allocate, func() error { return f.setSize(max(size, f.node.cached.size)) })
