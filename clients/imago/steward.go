@@ -44,8 +44,9 @@ func (p *Producer) tend() bool {
 	for _, k := range p.links {
 		p.watch(k, now)
 	}
+	overdue := p.pending.first != nil && now.After(p.pending.first.deadline) // none has an earlier one
 	for _, l := range p.lanes {
-		if l != nil && (len(l.queue) > 0 || l.stalled) {
+		if l != nil && (overdue || l.stalled) {
 			p.expire(l, now)
 			p.revive(l, now)
 		}
