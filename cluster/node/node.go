@@ -152,7 +152,7 @@ func (n *Node) createTopics(ctx context.Context) error {
 }
 
 func (n *Node) serve(context.Context) (err error) {
-	options := server.Options{Limits: serverLimits(n.config), Logger: n.logger, TLS: n.tls.serverConfig(), TLSGreeting: n.broker.Greeting}
+	options := server.Options{Limits: serverLimits(n.config), Logger: n.logger, TLS: n.tls.serverConfig(), TLSGreeting: n.broker.Greeting, Turns: n.broker.Store()}
 	if n.server, err = server.New(n.listener, n.nats, options); err != nil {
 		return err
 	}

@@ -110,7 +110,9 @@ func (t *Tenure) enqueue(l *Log, b protocol.Batch) error {
 		for l.queueNext = s.queue.Load(); !s.queue.CompareAndSwap(l.queueNext, l); {
 			l.queueNext = s.queue.Load()
 		}
-		nudge(s.wakeFlush)
+		if !s.turns.gathering.Load() {
+			nudge(s.wakeFlush)
+		}
 	}
 	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"runtime"
 	"runtime/debug"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -97,12 +96,12 @@ func (s *Store) flush(mustSync bool) error {
 	if err := s.failed(); err != nil {
 		return err
 	}
+	start := time.Now()
 	err := s.writeRound()
 	if err == nil && len(s.flusher.unsynced) > 0 && (mustSync || s.syncIsDue()) {
 		err = s.syncRound()
 	}
-	if err != nil {
-		s.tellWaiters() // those that the round satisfied before it failed
+	if s.endRound(time.Since(start)); err != nil {
 		return s.fail(err)
 	}
 	if s.checkpointIsDue() {
@@ -248,7 +247,6 @@ func (s *Store) syncRound() error {
 		(*observer).Synced(f.unsynced)
 	}
 	f.unsynced, f.unsyncedMessages, f.unsyncedBytes = f.unsynced[:0], 0, 0
-	s.tellWaiters()
 	return nil
 }
 
@@ -279,26 +277,4 @@ func inParallel(logs []*Log, workers int, do func(*Log) error) error {
 		others.Go(work)
 	}
 	return cmp.Or(work(), others.Wait())
-}
-
-// tellWaiters answers the round's waiters. Each may write to a socket, so the flusher answers only a
-// few itself, which is quickest for them, and otherwise gets on with the next round.
-func (s *Store) tellWaiters() {
-	const few, perGoroutine = 2, 64
-	f := &s.flusher
-	if len(f.ready) <= few || s.stop == nil {
-		tell(f.ready)
-	} else {
-		for share := range slices.Chunk(slices.Clone(f.ready), perGoroutine) {
-			s.running.Go(func() { tell(share) })
-		}
-	}
-	clear(f.ready)
-	f.ready = f.ready[:0]
-}
-
-func tell(ready []Waiter) {
-	for _, w := range ready {
-		w.Stored(nil)
-	}
 }

@@ -199,3 +199,49 @@ func TestLargeBatchIsNotCopied(t *testing.T) {
 	r.expectSegments(segmentFile{0, int64(len(b))}, segmentFile{1, batchSize})
 	r.expectFindings(0)
 }
+
+func TestALoopTakesTurnsOnlyWhileTheDiskIsQuick(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fsys := disktest.New(1)
+		s := must(Open(fsys, Options{Reserve: 1 << 10}))
+		writer, l := must(s.Begin(t.Context(), 1)), s.Log(orders)
+		var answered atomic.Int32
+		appendCrowd := func() {
+			for range crowd {
+				b := stamped(l.Bounds().Next)
+				check(t, writer.Append(l, b))
+				writer.Await(l, b.Next(), WaiterFunc(func(error) { answered.Add(1) }))
+			}
+			synctest.Wait()
+		}
+		if synctest.Wait(); s.BeginTurn() {
+			t.Fatal("an idle store takes turns")
+		}
+		s.turns.gathering.Store(true)
+		appendCrowd()
+		s.EndTurn()
+
+		if !s.BeginTurn() {
+			t.Fatal("a brisk round led to no turn")
+		}
+		if appendCrowd(); answered.Load() != crowd {
+			t.Fatal("a round began in the loop's turn")
+		}
+		if s.EndTurn(); answered.Load() != 2*crowd {
+			t.Fatal("the turn ended before its round")
+		}
+
+		unstall := make(chan struct{})
+		fsys.SetHook(func(disktest.Op) error { <-unstall; return nil })
+		s.BeginTurn()
+		appendCrowd()
+		if s.EndTurn(); s.BeginTurn() {
+			t.Error("the loop would wait for a stalled disk again")
+		}
+		close(unstall)
+		if synctest.Wait(); answered.Load() != 3*crowd {
+			t.Error("the stalled round was not answered")
+		}
+		check(t, s.Close())
+	})
+}

@@ -38,6 +38,7 @@ type Store struct {
 	checkpointMu sync.Mutex // one checkpoint, removal or recovery at a time
 	flushMu      sync.Mutex // guards flusher, and the ends of the segment files
 	flusher      flusher
+	turns        turns
 
 	mu     sync.Mutex
 	logs   map[ID]*Log

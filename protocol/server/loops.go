@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -14,9 +15,13 @@ import (
 
 // startLoops starts event loops on half of the processors. The rest are for the work that the
 // loops hand on.
-func startLoops(log *slog.Logger) (*gnet.Client, error) {
-	loops, err := gnet.NewClient(new(events),
-		gnet.WithNumEventLoop(max(1, runtime.GOMAXPROCS(0)/2)),
+func startLoops(log *slog.Logger, turns Turns) (*gnet.Client, error) {
+	count := max(1, runtime.GOMAXPROCS(0)/2)
+	if count > 1 {
+		turns = nil
+	}
+	loops, err := gnet.NewClient(&events{turns: turns},
+		gnet.WithNumEventLoop(count),
 		gnet.WithReadBufferCap(readSize),
 		gnet.WithLogger(loopLogger{log}))
 	if err != nil {
@@ -29,7 +34,10 @@ func startLoops(log *slog.Logger) (*gnet.Client, error) {
 //
 // gnet cannot pause reading, and closes a socket as soon as its peer half-closes. In both cases the
 // connection is parked: it keeps a duplicate of the descriptor, and lets gnet close its own.
-type events struct{ gnet.BuiltinEventEngine }
+type events struct {
+	gnet.BuiltinEventEngine
+	turns Turns
+}
 
 func (*events) OnOpen(socket gnet.Conn) ([]byte, gnet.Action) {
 	c := socket.Context().(*conn)
@@ -46,12 +54,21 @@ func (*events) OnOpen(socket gnet.Conn) ([]byte, gnet.Action) {
 	return nil, gnet.None
 }
 
-func (*events) OnTraffic(socket gnet.Conn) gnet.Action {
+func (e *events) OnTraffic(socket gnet.Conn) gnet.Action {
+	if e.turns != nil && e.turns.BeginTurn() && socket.EventLoop().Execute(context.Background(), e) != nil {
+		e.turns.EndTurn()
+	}
 	data, _ := socket.Next(-1)
 	if !socket.Context().(*conn).receive(data) {
 		return gnet.Close
 	}
 	return gnet.None
+}
+
+// Run implements gnet.Runnable. A loop calls it after its next pass over the sockets that are ready.
+func (e *events) Run(context.Context) error {
+	e.turns.EndTurn()
+	return nil
 }
 
 func (*events) OnClose(socket gnet.Conn, cause error) gnet.Action {

@@ -36,7 +36,19 @@ type Options struct {
 	// TLSGreeting gives what is sent in plain text to a client that does not begin the handshake,
 	// as NATS clients do not. It takes the place of the session's first Reply.
 	TLSGreeting func() []byte
-	Logger      *slog.Logger
+	// Turns, if set, is used on a machine with one event loop.
+	Turns  Turns
+	Logger *slog.Logger
+}
+
+// Turns lets the event loop and the disk's goroutine run one after the other, which saves more in wake-ups
+// than it loses in overlap when processors are few.
+type Turns interface {
+	// BeginTurn is called before a read is handled. It must not wait.
+	BeginTurn() bool
+	// EndTurn follows a true BeginTurn, once the loop has handled every socket that was ready. It may
+	// wait for a millisecond.
+	EndTurn()
 }
 
 // Server serves the connections of one listener.
@@ -87,7 +99,7 @@ func New(listener net.Listener, handler protocol.Handler, options Options) (*Ser
 		s.log = slog.Default()
 	}
 	s.SetLimits(options.Limits)
-	if s.loops, err = startLoops(s.log); err != nil {
+	if s.loops, err = startLoops(s.log, options.Turns); err != nil {
 		return nil, fmt.Errorf("start the event loops: %w", err)
 	}
 	s.ctx, s.drain = context.WithCancel(context.Background())

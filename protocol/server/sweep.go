@@ -23,6 +23,9 @@ func (s *Server) supervise() {
 			if err := s.loops.Stop(); err != nil {
 				s.log.Error("an event loop failed", "error", err)
 			}
+			if s.options.Turns != nil {
+				s.options.Turns.EndTurn() // the loop may have stopped in one
+			}
 			return
 		}
 	}
