@@ -61,11 +61,3 @@ func (b *Builder) Finish(codec Codec) Batch {
 func (b *Builder) Reset() {
 	*b = Builder{buf: Reuse(b.buf), packed: Reuse(b.packed)}
 }
-
-// Reuse empties a buffer for its next use, or lets it go if it is larger than MaxReused.
-func Reuse(buf []byte) []byte {
-	if cap(buf) > MaxReused {
-		return nil
-	}
-	return buf[:0]
-}

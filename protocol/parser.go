@@ -1,9 +1,6 @@
 package protocol
 
-import (
-	"bytes"
-	"sync"
-)
+import "bytes"
 
 // Parser turns a stream of bytes into requests. It gives the same frames however the stream is
 // split, and once warm it allocates only for an error or a payload above MaxReused. A request that
@@ -90,7 +87,7 @@ func (p *Parser) Release() {
 	if p.state == inPayload {
 		return
 	}
-	recycle(p.payload)
+	FreeBuffer(p.payload)
 	p.payload = nil
 	// These point into the input, and would keep all of it alive.
 	f := &p.frame
@@ -170,6 +167,8 @@ func (p *Parser) startPayload(line, input []byte) (rest []byte, complete bool) {
 	p.line = p.line[:0]
 	if len(input) >= p.missing/4 {
 		p.reserve(p.missing) // so much has come that the size is no empty claim
+	} else {
+		p.reserve(len(input))
 	}
 	p.payload = append(p.payload[:0], input...)
 	p.missing -= len(input)
@@ -178,11 +177,18 @@ func (p *Parser) startPayload(line, input []byte) (rest []byte, complete bool) {
 }
 
 func (p *Parser) reserve(total int) {
-	if cap(p.payload) < total {
-		whole := append(allocate(total), p.payload...)
-		recycle(p.payload)
-		p.payload = whole
+	if cap(p.payload) >= total {
+		return
 	}
+	var whole []byte
+	if total > MaxReused {
+		whole = make([]byte, 0, total) // its session may keep it
+	} else {
+		whole = NewBuffer(total)[:0]
+	}
+	whole = append(whole, p.payload...)
+	FreeBuffer(p.payload)
+	p.payload = whole
 }
 
 func (p *Parser) readPayload(input []byte) (rest []byte, complete bool) {
@@ -225,22 +231,4 @@ func (p *Parser) skipPayload(input []byte) (rest []byte, complete bool) {
 func (p *Parser) misframed() *Error {
 	return Syntax.Errorf("the %d bytes of payload are not followed by %q, as their request was; a size counts bytes",
 		p.frame.size, p.lineEnd).fatal()
-}
-
-// Buffers for split payloads are shared by all parsers, as most connections need none most of the time.
-var payloadBuffers sync.Pool
-
-func allocate(size int) []byte {
-	if buf, ok := payloadBuffers.Get().(*[]byte); ok && cap(*buf) >= size && cap(*buf) <= 4*size {
-		return *buf
-	}
-	return make([]byte, 0, size)
-}
-
-func recycle(buf []byte) {
-	const worthKeeping = 16 << 10
-	if cap(buf) >= worthKeeping && cap(buf) <= MaxReused {
-		empty := buf[:0]
-		payloadBuffers.Put(&empty)
-	}
 }

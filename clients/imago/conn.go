@@ -123,7 +123,7 @@ func (cn *conn) open(ctx context.Context) error {
 		cn.socket = tls.Client(socket, config)
 	}
 	cn.replies = protocol.NewReplyReader(cn)
-	cn.replies.Allocate = newBuffer
+	cn.replies.Allocate = protocol.NewBuffer
 	err = cn.greet()
 	if !stop() {
 		return ctx.Err()

@@ -89,7 +89,7 @@ func (f *fetch) keep(buf []byte) {
 
 func (f *fetch) free() {
 	for _, buf := range f.buffers {
-		freeBuffer(buf)
+		protocol.FreeBuffer(buf)
 	}
 }
 

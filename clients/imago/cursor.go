@@ -23,7 +23,7 @@ func (s *stretch) open() (buf []byte, err error) {
 		return nil, ErrCorrupt.Errorf("the batch at offset %d of partition %d fails its checksum", s.offset, s.partition)
 	}
 	if s.batch.Codec() != protocol.Uncompressed {
-		buf = newBuffer(s.batch.RecordsSize())
+		buf = protocol.NewBuffer(s.batch.RecordsSize())
 	}
 	s.records, err = s.batch.Records(&buf)
 	return buf, err
@@ -74,7 +74,7 @@ func (c *cursor) next(r *Record) *GapError {
 	s := &c.stretches[0]
 	if s.records == nil { // verifying it only now brings it into the cache of the processor that decodes it
 		var err error
-		freeBuffer(c.unpacked)
+		protocol.FreeBuffer(c.unpacked)
 		if c.unpacked, err = s.open(); err != nil {
 			return c.skip(err)
 		}
@@ -127,8 +127,8 @@ func (c *cursor) end() uint64 {
 // free empties the cursor and gives up its buffers, so no record from it may be in use.
 func (c *cursor) free() {
 	for _, buf := range c.frames {
-		freeBuffer(buf)
+		protocol.FreeBuffer(buf)
 	}
-	freeBuffer(c.unpacked)
+	protocol.FreeBuffer(c.unpacked)
 	*c = cursor{}
 }

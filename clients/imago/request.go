@@ -58,7 +58,7 @@ func (c *Client) Stream(ctx context.Context, r Request, each func(*protocol.Fram
 		if err != nil {
 			cn.fail(err)
 		} else if f.Verb.Body != protocol.LineBody {
-			freeBuffer(f.Payload)
+			protocol.FreeBuffer(f.Payload)
 		}
 		return err
 	}

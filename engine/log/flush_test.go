@@ -191,7 +191,7 @@ func TestConcurrentUse(t *testing.T) {
 func TestLargeBatchIsNotCopied(t *testing.T) {
 	r := newRig(t, Options{})
 	b := r.append(orders, make([]byte, protocol.MaxReused))
-	if kept := *r.Log(orders).pending.list[0]; &kept[0] != &b[0] {
+	if kept := r.Log(orders).pending.list[0]; &kept[0] != &b[0] {
 		t.Error("the batch was copied")
 	}
 	r.fill(orders, 1)

@@ -27,7 +27,7 @@ func (d *dirtyFiles) add(seg *segment) {
 // writeTaken appends the round's batches to the log's files. The flusher holds flushMu meanwhile.
 func (l *Log) writeTaken() error {
 	for _, chunk := range l.flush.taken.list {
-		if err := l.write(*chunk); err != nil {
+		if err := l.write(chunk); err != nil {
 			return err
 		}
 	}
