@@ -20,12 +20,11 @@ var (
 )
 
 // launchImago starts a broker. An empty configuration is the defaults.
-func (r *run) launchImago(p *process, config string) error {
-	http, err := freeAddr()
-	if err != nil {
+func (r *run) launchImago(p *process, config string) (err error) {
+	if p.web, err = freeAddr(); err != nil {
 		return err
 	}
-	return r.launch(p, "imago.yaml", config, r.binary, "serve", "--listen", p.addr, "--http", http, "--config")
+	return r.launch(p, "imago.yaml", config, r.binary, "serve", "--listen", p.addr, "--http", p.web, "--config")
 }
 
 func startBroker(r *run, config string) (*servers, error) {

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"net/http"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -46,6 +47,12 @@ func growing(size uint64) *work {
 			if err := fill(r.ctx, c, l, more); err != nil {
 				return 0, err
 			}
+			// The broker reports its heap as of the last collection. One more leaves its pools in the count.
+			collected, err := http.Get("http://" + r.servers.nodes[0].web + "/debug/pprof/heap?gc=1")
+			if err != nil {
+				return 0, err
+			}
+			collected.Body.Close()
 			stats, err := c.Stats(r.ctx)
 			return float64(stats.HeapBytes), err
 		}

@@ -19,6 +19,7 @@ import (
 // process is a server that works in a folder of its own.
 type process struct {
 	addr, folder string
+	web          string // imago's HTTP address
 	args         []string
 	cmd          *exec.Cmd
 	exited       chan struct{}

@@ -19,3 +19,6 @@ func evict(path string) error {
 	defer file.Close()
 	return unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED)
 }
+
+// unpace gives a socket the congestion control that imago gives its own on loopback.
+func unpace(fd int) { _ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") }

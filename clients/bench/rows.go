@@ -24,6 +24,9 @@ var (
 	crowdSpread = publishing("64 connections over 256 partitions", traffic{Shape: keyed, partitions: 256, clients: 64, waiters: 1})
 	single      = publishing("one in flight", traffic{waiters: 1})
 
+	syncedStream = syncedStreams("a synced file", 1)
+	syncedCopies = syncedStreams("three synced files", replicas)
+
 	ordered         = consuming("an ordered group", false)
 	shared          = consuming("a shared group", true)
 	delivery        = delivering("delivery", 0)
@@ -44,24 +47,27 @@ func comparison(stored uint64) []row {
 	const onePartition = "one partition"
 	return []row{
 		newRow(1, "bulk publish, Go client", messageRate, bulk.on(imagoGo),
-			times(10, durable...), times(20, bulk.on(jetStream), bulk.on(jetStreamFast))),
+			times(10, durable...), times(20, bulk.on(jetStream), bulk.on(jetStreamFast)), beside(syncedStream.on(disk).nth(streamedMessages))),
 		newRow(2, "bulk publish, pipelined text PUB", messageRate, bulk.on(imagoText), times(4, durable...)),
 		newRow(3, "64 goroutines, each waiting for its ack", messageRate, goroutines.on(imagoGo),
-			times(3, goroutines.on(redisAlways), goroutines.on(redisAlwaysPausing), goroutines.on(jetStreamAlways))),
+			times(3, goroutines.on(redisAlways), goroutines.on(redisAlwaysPausing), goroutines.on(jetStreamAlways)), beside(goroutines.on(bare))),
 		newRow(4, "64 connections, one message in flight each", messageRate, crowd.on(imagoGo),
 			times(1.1, crowd.on(redisAlways)), times(10, crowd.on(jetStreamAlways))),
 		newRow(5, "one publisher, one message in flight", messageRate, single.on(imagoGo),
-			times(1.1, single.on(redisAlways)), times(1.8, single.on(jetStreamAlways))),
+			times(1.1, single.on(redisAlways)), times(1.8, single.on(jetStreamAlways)), beside(single.on(bare))),
 		newRow(6, "bulk publish, 1 KiB", byteRate, bulkKiB.on(imagoGo).nth(publishedBytes), times(0.7, syncedStream.on(disk))),
 		newRow(7, "256 partitions by key: Go client", messageRate, bulkSpread.on(imagoGo), times(0.5, bulk.on(imagoGo).as(onePartition))),
 		newRow(7, "256 partitions by key: text PUB", messageRate, bulkSpread.on(imagoText), times(0.5, bulk.on(imagoText).as(onePartition))),
 		newRow(7, "256 partitions by key: 64 connections", messageRate, crowdSpread.on(imagoGo), times(0.5, crowd.on(imagoGo).as(onePartition))),
 		newRow(8, "reading a backlog", messageRate, bulk.on(imagoGo).nth(readBack),
-			times(5, append(jetStreamRead, bulk.on(redisAlways).nth(readBack).as("Redis"))...), times(30, jetStreamRead...)),
+			times(5, append(jetStreamRead, bulk.on(redisAlways).nth(readBack).as("Redis"))...), times(30, jetStreamRead...),
+			beside(bulk.on(bareBulk).nth(readBack))),
 		newRow(9, "consuming with acks, ordered", messageRate, ordered.on(imagoGo), times(20, ordered.on(jetStream).as("JetStream, ack all"))),
 		newRow(9, "consuming with acks, shared", messageRate, shared.on(imagoGo), times(5, shared.on(jetStream).as("JetStream, ack each"))),
-		newRow(10, "publish to delivery at 2,000/s, p99", duration, delivery.on(imagoGo), times(0.5, delivery.on(jetStreamAlways))),
-		newRow(11, "bulk publish, three replicas", messageRate, bulk.on(imagoR3), times(10, bulk.on(jetStreamR3), bulk.on(jetStreamR3Fast))),
+		newRow(10, "publish to delivery at 2,000/s, p99", duration, delivery.on(imagoGo),
+			times(0.5, delivery.on(jetStreamAlways)), beside(delivery.on(bare))),
+		newRow(11, "bulk publish, three replicas", messageRate, bulk.on(imagoR3),
+			times(10, bulk.on(jetStreamR3), bulk.on(jetStreamR3Fast)), beside(syncedCopies.on(disk).nth(streamedMessages).as("the disk, three files"))),
 		newRow(12, "publishes stalled by a killed master", duration, killed.on(imagoR3), within(1), times(0.2, killed.on(jetStreamR3))),
 		newRow(12, "by a silent one, with a 4 s session", duration, silent.on(imagoR3), within(4+1)),
 		newRow(13, "bulk publish, with a key and an id", messageRate, bulkIDs.on(imagoGo),

@@ -7,7 +7,7 @@ import (
 	"errors"
 	"math"
 	"os"
-	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -138,23 +138,38 @@ func fill(ctx context.Context, c conn, l *load.Load, size uint64) error {
 
 var disk = &system{name: "the disk"}
 
-// syncedStream times a growing file that is synced after each MiB.
-var syncedStream = &work{"a synced file", func(r *run) ([]float64, error) {
-	file, err := os.Create(filepath.Join(r.folder, "stream"))
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	block, written := make([]byte, 1<<20), 0
-	rand.Read(block)
-	seconds, err := r.timed(func() error {
-		for began := time.Now(); time.Since(began) < r.span; written += len(block) {
-			_, err := file.Write(block)
-			if err := cmp.Or(err, file.Sync(), r.ctx.Err()); err != nil {
+// The figures of syncedStreams, each for one stream.
+const (
+	streamedBytes = iota
+	streamedMessages
+)
+
+// syncedStreams times so many growing files, each of which is synced after each MiB.
+func syncedStreams(name string, count int) *work {
+	return &work{name, func(r *run) ([]float64, error) {
+		block := make([]byte, 1<<20)
+		rand.Read(block)
+		var written atomic.Int64
+		stream := func() error {
+			file, err := os.CreateTemp(r.folder, "")
+			if err != nil {
 				return err
 			}
+			defer file.Close()
+			for began := time.Now(); err == nil && time.Since(began) < r.span; written.Add(int64(len(block))) {
+				_, err = file.Write(block)
+				err = cmp.Or(err, file.Sync(), r.ctx.Err())
+			}
+			return err
 		}
-		return nil
-	})
-	return []float64{float64(written) / seconds}, err
-}}
+		seconds, err := r.timed(func() error {
+			var streams errgroup.Group
+			for range count {
+				streams.Go(stream)
+			}
+			return streams.Wait()
+		})
+		rate := float64(written.Load()) / float64(count) / seconds
+		return []float64{streamedBytes: rate, streamedMessages: rate / usualSize}, err
+	}}
+}
