@@ -11,15 +11,15 @@ import (
 
 // Publication is what a Publisher gathered between two flushes.
 type Publication struct {
-	broker    *Broker
-	entries   []entry
-	batches   []*stagedBatch // those beyond its length are spare
-	open      map[lane]*stagedBatch
-	last      *stagedBatch
-	size      int
-	started   time.Time
-	remaining atomic.Int32
-	listener  Listener
+	broker          *Broker
+	entries         []entry
+	batches         []*stagedBatch              // those beyond its length are spare
+	prompt, delayed map[*Partition]*stagedBatch // those that are being built
+	last            *stagedBatch
+	size            int
+	started         time.Time
+	remaining       atomic.Int32
+	listener        Listener
 }
 
 // Listener hears, on any goroutine, that all of a publication has its outcome. It must not wait or
@@ -56,11 +56,21 @@ const (
 	stagedBatchSize = 256 << 10
 )
 
-var publications = sync.Pool{New: func() any { return &Publication{open: map[lane]*stagedBatch{}} }}
+var publications = sync.Pool{New: func() any {
+	return &Publication{prompt: map[*Partition]*stagedBatch{}, delayed: map[*Partition]*stagedBatch{}}
+}}
+
+// open is one of two maps, as a key that is a lone pointer hashes twice as fast.
+func (pub *Publication) open(to lane) map[*Partition]*stagedBatch {
+	if to.delayed {
+		return pub.delayed
+	}
+	return pub.prompt
+}
 
 func (pub *Publication) find(to lane) *stagedBatch {
 	if pub.last == nil || pub.last.lane != to {
-		pub.last = pub.open[to]
+		pub.last = pub.open(to)[to.partition]
 	}
 	return pub.last
 }

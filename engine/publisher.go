@@ -74,7 +74,7 @@ func (p *Publisher) Add(partition *Partition, m *protocol.Message, movable bool,
 	if staged == nil {
 		staged = pub.stage(to)
 		staged.builder, staged.movable = borrowBuilder(), true
-		pub.open[to], pub.last = staged, staged
+		pub.open(to)[partition], pub.last = staged, staged
 	}
 	pub.entries = append(pub.entries, entry{staged, staged.builder.Count(), m.Due, note})
 	pub.size += m.Size()
@@ -130,7 +130,7 @@ func (p *Publisher) publication() *Publication {
 func (p *Publisher) storeBuilt(staged *stagedBatch) {
 	pub, builder := p.current, staged.builder
 	defer returnBuilder(builder)
-	delete(pub.open, staged.lane)
+	delete(pub.open(staged.lane), staged.partition)
 	staged.builder, pub.last = nil, nil
 
 	b := builder.Finish(protocol.Uncompressed)

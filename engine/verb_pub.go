@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -58,31 +59,41 @@ const anyPartition = -1
 func (s *Session) readMessage(f *protocol.Frame) (m *protocol.Message, partition int, err error) {
 	m = &s.message
 	*m = protocol.Message{Payload: f.Payload, Headers: m.Headers[:0]}
-	if partition = anyPartition; len(f.Options) == 0 {
-		return m, partition, m.Check(s.broker.Settings().MaxPayload)
-	}
-	o := f.Operands()
-	m.Key, m.Tag, m.ID = o.Bytes("key"), o.Bytes("tag"), o.Bytes("id")
-	partition = o.Int("partition", anyPartition, 0, protocol.MaxPartitions)
+	steered := false
 	for _, option := range f.Options {
-		if name, ok := option.Header(); ok {
+		switch name, isHeader := option.Header(); {
+		case isHeader:
 			m.Headers = m.Headers.Append(name, option.Value)
+		case option.Is("key"):
+			m.Key = option.Value
+		case option.Is("tag"):
+			m.Tag = option.Value
+		case option.Is("id"):
+			m.ID = option.Value
+		default:
+			steered = true
 		}
 	}
-	m.Due = protocol.DueAfter(o.Duration("delay", 0, protocol.MaxDelay))
-	if o.Has("at") {
-		if o.Has("delay") {
-			return nil, 0, protocol.Syntax.Errorf("give delay or at, not both")
+	if partition = anyPartition; steered {
+		if partition, m.Due, err = s.readSteering(f); err != nil {
+			return nil, 0, err
 		}
-		m.Due = protocol.DueAt(o.Time("at"))
-	}
-	if err := o.Err(); err != nil {
-		return nil, 0, err
-	}
-	if err := s.broker.checkDue(m.Due); err != nil {
-		return nil, 0, err
 	}
 	return m, partition, m.Check(s.broker.Settings().MaxPayload)
+}
+
+// readSteering reads the options that say where and when a message is delivered.
+func (s *Session) readSteering(f *protocol.Frame) (partition int, due protocol.Due, err error) {
+	o := f.Operands()
+	partition = o.Int("partition", anyPartition, 0, protocol.MaxPartitions)
+	due = protocol.DueAfter(o.Duration("delay", 0, protocol.MaxDelay))
+	if o.Has("at") {
+		if o.Has("delay") {
+			return 0, 0, protocol.Syntax.Errorf("give delay or at, not both")
+		}
+		due = protocol.DueAt(o.Time("at"))
+	}
+	return partition, due, cmp.Or(o.Err(), s.broker.checkDue(due))
 }
 
 func (b *Broker) checkDue(due protocol.Due) error {
