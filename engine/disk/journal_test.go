@@ -74,6 +74,19 @@ func TestJournalTellsDamageFromATornEnd(t *testing.T) {
 }
 
 // Whatever is written over a journal, a replay gives only real frames, in order.
+func TestAJournalFileShrinksOnceABurstIsOver(t *testing.T) {
+	fsys := disktest.New(1)
+	j := disk.NewJournal(fsys, 1)
+	check(t, j.Start(0))
+	check(t, j.Preallocate(40<<20))
+	check(t, j.Start(1))
+	check(t, j.Start(2))
+	entries, err := fsys.List(".")
+	if check(t, err); entries[0].Size != 16<<20 {
+		t.Errorf("the folder has %+v", entries)
+	}
+}
+
 func FuzzJournal(f *testing.F) {
 	f.Add([]byte("noise"), uint8(40))
 	f.Add([]byte{0xff, 0xff, 0xff, 0xff}, uint8(4))

@@ -105,14 +105,15 @@ func (t *Tenure) enqueue(l *Log, b protocol.Batch) error {
 
 	s := t.store
 	s.pending.Add(int64(len(b)))
+	wakes := s.regrouping.appended()
 	if !l.queued {
-		l.queued = true
+		l.queued, wakes = true, true
 		for l.queueNext = s.queue.Load(); !s.queue.CompareAndSwap(l.queueNext, l); {
 			l.queueNext = s.queue.Load()
 		}
-		if !s.turns.gathering.Load() {
-			nudge(s.wakeFlush)
-		}
+	}
+	if wakes && !s.turns.gathering.Load() {
+		nudge(s.wakeFlush)
 	}
 	return nil
 }

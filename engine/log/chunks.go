@@ -4,9 +4,10 @@ import "github.com/imagomq/imago/protocol"
 
 // chunks holds a log's pending batches, whole, in buffers that all logs share between rounds.
 type chunks struct {
-	list []Run
-	size int
-	huge bool // one of them is over hugeBatch
+	list    []Run
+	size    int
+	batches uint64
+	huge    bool // one of them is over hugeBatch
 }
 
 const (
@@ -17,7 +18,7 @@ const (
 
 func (c *chunks) add(b protocol.Batch) {
 	before := c.size
-	c.size += len(b)
+	c.size, c.batches = c.size+len(b), c.batches+1
 	if len(b) > protocol.MaxReused {
 		c.list, c.huge = append(c.list, Run(b[:len(b):len(b)])), c.huge || len(b) > hugeBatch
 		return

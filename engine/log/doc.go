@@ -8,6 +8,7 @@
 //	append.go      a Tenure appends, and waits for a watermark
 //	flush.go       one flusher writes and syncs whatever is pending, round after round
 //	replies.go     answers a round's waiters
+//	regroup.go     on a slow disk, lets those come back before the next round
 //	held.go        keeps small writes to many logs in memory, until they are worth a write
 //	checkpoint.go  syncs what only the journal held, so that the journal can be reused
 //	recovery.go    brings the logs back from the checkpoint, the journal and their tails

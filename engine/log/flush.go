@@ -20,7 +20,12 @@ type flusher struct {
 	round   []*Log
 	direct  []*Log
 	ready   []Waiter
-	holding bool // this round
+
+	// Of this round.
+	holding   bool
+	batches   uint64
+	syncTime  time.Duration // if it is small
+	regroupAt uint64
 
 	// Written since the last sync. Only SyncPolicy.Batch carries these from round to round.
 	unsynced         []*Log
@@ -77,10 +82,12 @@ func (s *Store) runFlusher(ctx context.Context) {
 		}
 		s.flushMu.Lock()
 		_ = s.flush(false) // a failure has reached the waiters, and upkeep recovers from it
+		goal, took := s.flusher.regroupAt, s.flusher.syncTime
 		if f := &s.flusher; len(f.unsynced) > 0 && s.failed() == nil {
 			interval.Reset(s.policy.Load().Interval - time.Since(f.unsyncedSince))
 		}
 		s.flushMu.Unlock()
+		s.regroup(goal, took)
 	}
 }
 
@@ -96,11 +103,13 @@ func (s *Store) flush(mustSync bool) error {
 	if err := s.failed(); err != nil {
 		return err
 	}
-	start := time.Now()
+	f, start := &s.flusher, time.Now()
+	f.batches, f.syncTime = 0, 0
 	err := s.writeRound()
-	if err == nil && len(s.flusher.unsynced) > 0 && (mustSync || s.syncIsDue()) {
+	if err == nil && len(f.unsynced) > 0 && (mustSync || s.syncIsDue()) {
 		err = s.syncRound()
 	}
+	f.regroupAt = s.regrouping.appends.Load() + f.batches
 	if s.endRound(time.Since(start)); err != nil {
 		return s.fail(err)
 	}
@@ -168,7 +177,7 @@ func (s *Store) takePending(l *Log, journalled int) *chunks {
 	f, taken := &s.flusher, &l.flush.taken
 	l.mu.Lock()
 	*taken, l.pending = l.pending, *taken
-	f.unsyncedMessages += l.pendingCount
+	f.unsyncedMessages, f.batches = f.unsyncedMessages+l.pendingCount, f.batches+taken.batches
 	l.pendingCount, l.queued = 0, false
 	l.mu.Unlock()
 	if taken.size == 0 {
@@ -224,7 +233,10 @@ func (s *Store) syncRound() error {
 		return err // a checkpoint's sync may have taken an error that was this round's too
 	}
 	s.syncs.Add(1)
-	s.options.OnSync(time.Since(start))
+	took := time.Since(start)
+	if s.options.OnSync(took); f.unsyncedBytes < smallRound {
+		f.syncTime = took
+	}
 
 	// Record how far these logs are synced, so that recovery takes no damage there for a torn tail.
 	// The statement is true whenever it reaches the disk, so it can wait for the next sync.

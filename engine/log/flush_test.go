@@ -39,9 +39,34 @@ func TestGroupCommitOnASlowDisk(t *testing.T) {
 			})
 		}
 		running.Wait()
-		// A publish waits for the round under way, and then for its own.
-		if syncs := fsys.Counts().Syncs - before; syncs < each || syncs > 2*each {
+		// Only the first round may leave some behind.
+		if syncs := fsys.Counts().Syncs - before; syncs < each || syncs > each+1 {
 			t.Errorf("%d publishes to %d logs took %d syncs", publishers*each, publishers, syncs)
+		}
+		fsys.SetHook(nil)
+		check(t, s.Close())
+	})
+}
+
+func TestPublishersThatDoNotComeBackAreSeldomWaitedFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const syncTime, gap = 2 * time.Millisecond, 200 * time.Microsecond
+		const span = upkeepInterval - 100*time.Millisecond // upkeep would wait for a mutex, which stops the clock
+		fsys := disktest.New(1)
+		s := must(Open(fsys, Options{Reserve: 1 << 10}))
+		writer, l := must(s.Begin(t.Context(), 1)), s.Log(orders)
+		fsys.SetHook(func(op disktest.Op) error {
+			if op.Kind == disktest.Sync {
+				time.Sleep(syncTime)
+			}
+			return nil
+		})
+		for offset := range uint64(span / gap) {
+			check(t, writer.Append(l, stamped(offset)))
+			time.Sleep(gap)
+		}
+		if syncs, most := s.Stats().Syncs, uint64(span/syncTime); syncs < most*95/100 {
+			t.Errorf("the disk had time for %d rounds, and did %d", most, syncs)
 		}
 		fsys.SetHook(nil)
 		check(t, s.Close())

@@ -39,6 +39,7 @@ type Store struct {
 	flushMu      sync.Mutex // guards flusher, and the ends of the segment files
 	flusher      flusher
 	turns        turns
+	regrouping   regrouping
 
 	mu     sync.Mutex
 	logs   map[ID]*Log
