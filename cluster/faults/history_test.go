@@ -194,6 +194,8 @@ func (h *history) awaitDelivered(stored []storedMessage) {
 func (h *history) checkFlawless() {
 	t := h.cluster.t
 	t.Helper()
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	for payload, err := range h.failed {
 		t.Fatalf("%d publishes failed, such as %s: %v", len(h.failed), payload, err)
 	}
