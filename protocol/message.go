@@ -183,7 +183,8 @@ func (rs *Records) Next(m *Message) bool {
 	if n <= 0 {
 		return false
 	}
-	rest, ok := (*rs)[n:], true
+	var ok bool
+	rest := (*rs)[n:]
 	if size&1 == 0 {
 		m.Key, m.Tag, m.ID, m.Headers, m.Due = nil, nil, nil, nil, 0
 	} else if rest, ok = m.readFields(rest); !ok {
