@@ -30,10 +30,7 @@ func (h *delayHost) Each(from, until uint64, visit func(protocol.Batch) error) e
 }
 
 func (h *delayHost) Carry(ctx context.Context, batches []protocol.Batch) error {
-	if err := h.in.load(ctx, h.term); err != nil {
-		return err
-	}
-	sequence, err := h.in.lastSequence(h.term, delay.Mover)
+	sequence, err := h.in.lastSequence(ctx, h.term, delay.Mover)
 	if err != nil {
 		return err
 	}
@@ -110,7 +107,7 @@ func (h *delayHost) Move(ctx context.Context, b protocol.Batch) error {
 }
 
 func (h *delayHost) LastMove(ctx context.Context) (uint64, error) {
-	return h.partition.LastMove(ctx, h.term, delay.Mover)
+	return h.partition.messages.lastSequence(ctx, h.term, delay.Mover)
 }
 
 func (h *delayHost) HasRoom(size int) bool { return h.term.broker.store.Admit(size) == nil }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/imagomq/imago/engine/group"
 	"github.com/imagomq/imago/engine/log"
 	"github.com/imagomq/imago/protocol"
 )
@@ -54,9 +55,9 @@ func (p *Partition) age(offset uint64) (age time.Duration) {
 	return age
 }
 
-// Seek moves the cursors of some local partitions, and returns once that is stored. In broadcast mode a
+// seek moves the cursors of some local partitions, and returns once that is stored. In broadcast mode a
 // name picks one member's cursors.
-func (g *Group) Seek(ctx context.Context, name string, partitions []*Partition, to protocol.Position) error {
+func (g *Group) seek(ctx context.Context, name string, partitions []*Partition, to protocol.Position) error {
 	offsets, err := LocateEach(ctx, partitions, to)
 	if err != nil {
 		return err
@@ -74,7 +75,18 @@ func (g *Group) Seek(ctx context.Context, name string, partitions []*Partition, 
 	})
 }
 
-// Forget drops the cursors that a broadcast group keeps for a name, and returns once that is stored.
-func (g *Group) Forget(name string) error {
+// forget drops the cursors that a broadcast group keeps for a name, and returns once that is stored.
+func (g *Group) forget(name string) error {
 	return g.commit(func() error { return g.machine.Forget(name) })
+}
+
+// SetPolicy replaces the group's policy on this broker, and returns once that is stored.
+func (g *Group) SetPolicy(policy group.Policy) error {
+	return g.commit(func() error {
+		err := checkPolicy(policy)
+		if err == nil {
+			g.machine.Amend(policy, g.machine.Definition().Registered)
+		}
+		return err
+	})
 }

@@ -5,10 +5,11 @@ import "sync"
 // arrived says that a partition has more to read. It runs on the flusher.
 func (gs *groups) arrived(p *Partition) {
 	if tg, ok := gs.topics.Load(p.Topic); ok {
-		for g := range tg.(*topicGroups).arrivals.note(p.Number) {
+		a := &tg.(*topicGroups).arrivals
+		for g := range a.note(p.Number) {
 			g.mu.Lock()
 			g.listening = false
-			g.hear()
+			a.replay(g)
 			g.unlock()
 		}
 	}

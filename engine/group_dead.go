@@ -38,6 +38,7 @@ func (g *Group) moveDeadLetters(ctx context.Context) {
 
 // moveSome copies as many of the moves as one commit should carry, and then completes them.
 func (g *Group) moveSome(ctx context.Context, moves []group.Move) (int, error) {
+	const commitSize = 4 << 20
 	if err := g.Err(); err != nil {
 		return 0, err
 	}
@@ -54,7 +55,7 @@ func (g *Group) moveSome(ctx context.Context, moves []group.Move) (int, error) {
 		return 0, err
 	}
 	var copied []bool
-	for size := 0; len(copied) < len(moves) && size < scanBudget; {
+	for size := 0; len(copied) < len(moves) && size < commitSize; {
 		n, err := g.copyDeadLetter(to, moves[len(copied)])
 		if err != nil {
 			return 0, err
@@ -95,7 +96,7 @@ func (g *Group) copyDeadLetter(to *intake, move group.Move) (int, error) {
 	})
 	switch {
 	case errors.Is(err, protocol.Corrupt):
-		return 0, g.awaitRepair(from, refusal(err).Next)
+		return 0, g.checkRepair(from, refusal(err).Next)
 	case errors.Is(err, protocol.OutOfRange):
 		return 0, nil
 	case err != nil || builder.Count() == 0:
@@ -137,9 +138,9 @@ func (g *Group) deadHeaders(own protocol.Headers, move group.Move) (all protocol
 	return all
 }
 
-// Redrive gives the group the dead letters that are now on this broker, and returns how many it had not
+// redrive gives the group the dead letters that are now on this broker, and returns how many it had not
 // been given before.
-func (g *Group) Redrive() (count uint64, err error) {
+func (g *Group) redrive() (count uint64, err error) {
 	err = g.commit(func() error {
 		if g.dead != nil {
 			for _, p := range g.dead.Local() {

@@ -3,13 +3,11 @@ package engine
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"maps"
 	"math"
 	"math/rand/v2"
 	"slices"
-	"time"
 
 	"github.com/imagomq/imago/engine/filter"
 	"github.com/imagomq/imago/engine/group"
@@ -24,9 +22,6 @@ const (
 	// MaxGroupConfig bounds group.Policy.Config.
 	MaxGroupConfig = 64 << 10
 )
-
-// lookPatience is how long a group that is known here waits for the cluster's word on it.
-const lookPatience = 500 * time.Millisecond
 
 // GroupSpec is what a member asks of its group. A group that exists must have the mode and filter, if
 // they are given. The rest matters only to a new one.
@@ -67,7 +62,7 @@ func (t *Term) OpenGroup(ctx context.Context, topic *Topic, name string, spec Gr
 		g, opening, err = tg.create(ctx, name, spec)
 	}
 	if err == nil {
-		err = g.admit(spec, selected)
+		err = g.admit(spec.Mode, selected)
 	}
 	if err != nil {
 		return nil, opening, err
@@ -75,12 +70,17 @@ func (t *Term) OpenGroup(ctx context.Context, topic *Topic, name string, spec Gr
 	return g, opening, t.Wait(ctx, tg.log, g.born)
 }
 
-// admit checks the mode and filter that a request names.
-func (g *Group) admit(spec GroupSpec, selected *filter.Filter) error {
-	if selected == nil || selected.Equal(g.filter) {
-		spec.Filter = group.Filter{}
+// admit checks the mode and filter that a request names. Either may be left empty.
+func (g *Group) admit(mode group.Mode, selected *filter.Filter) error {
+	if mode != "" && mode != g.mode {
+		return protocol.Conflict.Errorf("the group %s is %s; leave mode out, or use another group", g.Name, g.mode)
 	}
-	return g.Definition().Admit(spec.Mode, spec.Filter)
+	if selected != nil && !selected.Equal(g.filter) {
+		has := g.Definition().Filter
+		return protocol.Conflict.Errorf("the group %s has tag=%s where=%s; leave the filter out, or use another group",
+			g.Name, protocol.Excerpt(has.Tag), protocol.Excerpt(has.Where))
+	}
+	return nil
 }
 
 // Groups returns those of a topic's groups that this broker has served, by name.
@@ -94,90 +94,6 @@ func (t *Term) Groups(ctx context.Context, topic *Topic) ([]*Group, error) {
 	return list, nil
 }
 
-// CheckGroups asks the cluster about each of a topic's groups, and drops those whose definition has gone
-// or been replaced. One that was made before the broker joined the cluster is defined there instead.
-func (t *Term) CheckGroups(ctx context.Context, topic *Topic) error {
-	list, err := t.Groups(ctx, topic)
-	for _, g := range list {
-		if _, err := g.set.reconcile(ctx, g.Name, g); err != nil {
-			return err
-		}
-	}
-	return err
-}
-
-// findGroup returns no group if there is none. One that is known here is used even if the cluster is
-// silent.
-func (t *Term) findGroup(ctx context.Context, topic *Topic, name string) (*topicGroups, *Group, error) {
-	if err := protocol.CheckName("group", name); err != nil {
-		return nil, nil, err
-	}
-	tg, err := t.groups.of(ctx, topic)
-	if err != nil {
-		return nil, nil, err
-	}
-	known := tg.known(name)
-	if known != nil {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, lookPatience)
-		defer cancel()
-	}
-	g, err := tg.reconcile(ctx, name, known)
-	if err != nil && known != nil && known.Err() == nil {
-		return tg, known, nil
-	}
-	return tg, g, err
-}
-
-// reconcile returns the group, if any, that the cluster defines under a name. The caller found known
-// before this look, so a group that is made meanwhile is never taken for a deleted one.
-func (tg *topicGroups) reconcile(ctx context.Context, name string, known *Group) (*Group, error) {
-	if !tg.term.broker.clustered() {
-		return known, nil
-	}
-	var proposal *group.Definition
-	if known != nil && !known.Definition().Registered {
-		proposal = new(known.Definition())
-	}
-	standing, err := tg.define(ctx, name, proposal)
-	if err != nil {
-		return nil, err
-	}
-	if known != nil && standing != nil && standing.ID == known.Definition().ID {
-		if proposal == nil {
-			return known, nil
-		}
-		return known, known.commit(func() error {
-			known.machine.Amend(known.machine.Definition().Policy, true)
-			return nil
-		})
-	}
-	if known != nil {
-		if _, err := tg.drop(known); err != nil {
-			return nil, err
-		}
-	}
-	if standing == nil {
-		return nil, nil
-	}
-	return tg.install(*standing)
-}
-
-// define is Cluster.DefineGroup, with definitions as JSON.
-func (tg *topicGroups) define(ctx context.Context, name string, proposal *group.Definition) (standing *group.Definition, err error) {
-	var data []byte
-	if proposal != nil {
-		proposal.Registered = tg.term.broker.clustered()
-		if data, err = json.Marshal(proposal); err != nil {
-			return nil, err
-		}
-	}
-	if data, err = tg.term.broker.cluster.DefineGroup(ctx, tg.topic.ID, name, data); err == nil && data != nil {
-		err = json.Unmarshal(data, &standing)
-	}
-	return standing, err
-}
-
 func (tg *topicGroups) create(ctx context.Context, name string, spec GroupSpec) (g *Group, opening Opening, err error) {
 	if err := errors.Join(checkPolicy(spec.Policy), tg.checkRoom()); err != nil {
 		return nil, opening, err
@@ -185,38 +101,47 @@ func (tg *topicGroups) create(ctx context.Context, name string, spec GroupSpec) 
 	if tg.damaged {
 		spec.From = protocol.Position{Kind: protocol.First} // it may be an old group, whose records are lost
 	}
-	starts, err := LocateEach(ctx, tg.topic.Local(), spec.From)
+	starts, skipped, err := tg.topic.locateStarts(ctx, spec.From)
 	if err != nil {
 		return nil, opening, err
 	}
-	for _, p := range tg.topic.Local() {
-		if err := p.checkReachable(ctx, starts[p.Number]); err != nil {
-			return nil, opening, err
-		}
-		opening.Skipped += group.Span{From: p.Log.Bounds().First, To: starts[p.Number]}.Len()
-	}
-	remote, err := tg.term.broker.cluster.Locate(ctx, tg.topic, spec.From)
-	if err != nil {
-		return nil, opening, err
-	}
-	firsts, err := tg.term.broker.cluster.Locate(ctx, tg.topic, protocol.Position{Kind: protocol.First})
-	if err != nil {
-		return nil, opening, err
-	}
-	for number, start := range remote {
-		starts[number] = start
-		opening.Skipped += group.Span{From: firsts[number], To: start}.Len()
-	}
-	maps.DeleteFunc(starts, func(_ int, offset uint64) bool { return offset == 0 })
 	proposal := group.Definition{Name: name, ID: rand.Uint64(), Mode: spec.Mode, Filter: spec.Filter, Starts: starts, Policy: spec.Policy}
 	standing, err := tg.define(ctx, name, &proposal)
 	if err == nil {
 		g, err = tg.install(*standing)
 	}
-	if opening.Created = err == nil && g.Definition().ID == proposal.ID; !opening.Created {
-		opening.Skipped = 0
+	if err == nil && g.Definition().ID == proposal.ID {
+		opening = Opening{Created: true, Skipped: skipped}
 	}
 	return g, opening, err
+}
+
+// locateStarts resolves a new group's start on every shard, and counts the messages before it.
+func (t *Topic) locateStarts(ctx context.Context, from protocol.Position) (starts map[int]uint64, skipped uint64, err error) {
+	starts, err = LocateEach(ctx, t.Local(), from)
+	if err != nil {
+		return nil, 0, err
+	}
+	for _, p := range t.Local() {
+		if err := p.checkReachable(ctx, starts[p.Number]); err != nil {
+			return nil, 0, err
+		}
+		skipped += group.Span{From: p.Log.Bounds().First, To: starts[p.Number]}.Len()
+	}
+	remote, err := t.broker.cluster.Locate(ctx, t, from)
+	if err != nil {
+		return nil, 0, err
+	}
+	firsts, err := t.broker.cluster.Locate(ctx, t, protocol.Position{Kind: protocol.First})
+	if err != nil {
+		return nil, 0, err
+	}
+	for number, start := range remote {
+		starts[number] = start
+		skipped += group.Span{From: firsts[number], To: start}.Len()
+	}
+	maps.DeleteFunc(starts, func(_ int, offset uint64) bool { return offset == 0 })
+	return starts, skipped, nil
 }
 
 func checkPolicy(policy group.Policy) error {
@@ -289,15 +214,4 @@ func (t *Term) DeleteGroup(ctx context.Context, topic *Topic, name string) error
 		return err
 	}
 	return t.Wait(ctx, tg.log, next)
-}
-
-// SetPolicy replaces the group's policy on this broker, and returns once that is stored.
-func (g *Group) SetPolicy(policy group.Policy) error {
-	return g.commit(func() error {
-		err := checkPolicy(policy)
-		if err == nil {
-			g.machine.Amend(policy, g.machine.Definition().Registered)
-		}
-		return err
-	})
 }

@@ -140,9 +140,9 @@ func (m *Member) giveBack(runs []Run) {
 	})
 }
 
-// stand makes the member's takes one pull, until the function returned is called. Taking then says
+// beginPull makes the member's takes one pull, until endPull is called. Taking then says
 // nothing of whether its client is alive.
-func (m *Member) stand(lease time.Duration) (sit func(), err error) {
+func (m *Member) beginPull(lease time.Duration) (endPull func(), err error) {
 	g := m.Group
 	var place *group.Member
 	err = g.change(func() error {

@@ -178,7 +178,7 @@ func (s *scan) meet(err error) error {
 	if damage.Code != protocol.Corrupt || len(s.spans) == 0 || damage.Next <= s.spans[0].From {
 		return err
 	}
-	if err := s.taker.member.Group.awaitRepair(s.taker.source, damage.Next); err != nil {
+	if err := s.taker.member.Group.checkRepair(s.taker.source, damage.Next); err != nil {
 		return err
 	}
 	lost := group.Span{From: s.spans[0].From, To: min(s.spans[0].To, damage.Next)}
@@ -192,8 +192,8 @@ type damagedRange struct {
 	next      uint64
 }
 
-// awaitRepair returns an error for as long as a replica may yet repair the damage that ends at next.
-func (g *Group) awaitRepair(p *Partition, next uint64) error {
+// checkRepair returns an error for as long as a replica may yet repair the damage that ends at next.
+func (g *Group) checkRepair(p *Partition, next uint64) error {
 	b := g.Topic.broker
 	g.mu.Lock()
 	defer g.mu.Unlock()

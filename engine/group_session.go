@@ -119,7 +119,7 @@ func (seat *membership) admit(ask pullRequest) error {
 		return nil
 	}
 	selected, err := filter.Compile(ask.spec.Filter.Tag, ask.spec.Filter.Where)
-	return cmp.Or(err, m.Group.admit(ask.spec, selected))
+	return cmp.Or(err, m.Group.admit(ask.spec.Mode, selected))
 }
 
 func (ms *memberships) set(seat *membership, m *Member) {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -76,11 +77,11 @@ type taker struct {
 // Take grants the member its next messages. When the wait or the context ends, the haul is empty and
 // there is no error. Send a member's hauls in the order in which they were taken.
 func (m *Member) Take(ctx context.Context, want Want) (Haul, error) {
-	sit, err := m.stand(want.Lease)
+	endPull, err := m.beginPull(want.Lease)
 	if err != nil {
 		return Haul{}, err
 	}
-	defer sit()
+	defer endPull()
 	return m.take(ctx, want)
 }
 
@@ -114,7 +115,7 @@ func (t *taker) awaitOffer(ctx context.Context) error {
 			if t.member.left {
 				return errLeft
 			}
-			g.hear()
+			g.set.arrivals.replay(g)
 			if waits = !t.look() && t.Count == 0 && t.Damaged == 0 && time.Now().Before(t.deadline); waits {
 				t.woken = make(chan struct{})
 				g.takers = append(g.takers, t)
@@ -148,13 +149,11 @@ func (t *taker) sleep(ctx context.Context) bool {
 	return false
 }
 
-func (t *taker) wake() { close(t.woken) }
-
 func (g *Group) wakeTakers(chosen func(*taker) bool) {
 	g.takers = slices.DeleteFunc(g.takers, func(t *taker) bool {
 		wakes := chosen(t)
 		if wakes {
-			t.wake()
+			close(t.woken)
 		}
 		return wakes
 	})
@@ -203,18 +202,10 @@ func (t *taker) accept() (err error) {
 	if gone := g.err(); gone != nil {
 		return gone
 	}
-	if t.batches && m.shaken && t.Count > 0 {
-		s.found, s.damaged, t.full = group.Found{}, 0, true
-	} else if t.batches && m.shaken {
-		// Such a client fetches ahead, so an ack for what it had could meet what it is given next.
-		s.found, s.damaged, m.shaken = group.Found{}, 0, false
-		err = protocol.Fenced.Errorf("a seek took back the messages of %s; drop them and pull again", g.Name)
+	if stands, refused := t.offerStands(); !stands {
+		s.found, s.damaged, err = group.Found{}, 0, cmp.Or(refused, err)
 	}
-	// A client tells by one count which of its NAKs a reply has taken account of.
-	if overtaken := t.Count > 0 && t.returned != m.returned; overtaken || g.set.term.paused.Load() {
-		s.found, s.damaged, t.full = group.Found{}, 0, overtaken
-	}
-	grants := g.machine.Deliver(nil, g.set.now(), offer, s.found)
+	grants := g.machine.Deliver(g.set.now(), offer, s.found)
 	if t.Damaged += s.damaged; len(grants) == 0 {
 		return err
 	}
@@ -228,4 +219,25 @@ func (t *taker) accept() (err error) {
 	}
 	t.Runs = append(t.Runs, run)
 	return err
+}
+
+// offerStands reports whether what was read may still be granted. The caller holds the group's lock.
+func (t *taker) offerStands() (bool, error) {
+	m, g := t.member, t.member.Group
+	// A client of batches fetches ahead, so after a seek an ack for what it had could meet what it is given next.
+	shaken := t.batches && m.shaken
+	// A client tells by one count which of its NAKs a reply has taken account of.
+	overtaken := t.returned != m.returned
+	switch {
+	case t.Count > 0 && (shaken || overtaken):
+		t.full = true
+	case shaken:
+		m.shaken = false
+		return false, protocol.Fenced.Errorf("a seek took back the messages of %s; drop them and pull again", g.Name)
+	case g.set.term.paused.Load():
+		t.full = false // so it waits for deliveries to resume
+	default:
+		return true, nil
+	}
+	return false, nil
 }

@@ -161,6 +161,22 @@ func TestBadGroupRequestsMoveNoCursor(t *testing.T) {
 		MSG t 0 1 ...`)
 }
 
+func TestAMemberMustAgreeWithItsGroup(t *testing.T) {
+	b, first := connect(t)
+	first.Play("> PULL t g mode=shared tag=a,b\n+OK ...")
+	for options, reply := range map[string]string{
+		"":                      "+OK ...",
+		"mode=shared tag=b,a,b": "+OK ...",
+		"mode=ordered":          "-ERR conflict the group g is shared; ...",
+		"tag=a":                 "-ERR conflict the group g has ...",
+		"tag=a,b where=true":    "-ERR conflict the group g has ...",
+	} {
+		exchange := "> PULL t g " + options + "\n" + reply
+		first.Play(exchange)
+		telnet.Dial(t, b.Addr).Play(exchange)
+	}
+}
+
 func TestSharedModeHoldsBackOnlyTheSameKey(t *testing.T) {
 	b, c := connect(t)
 	c.Play(`

@@ -13,14 +13,16 @@ import (
 // machine its log, its clock and its messages.
 //
 //	group_log.go      a topic's groups, read from their log, which snapshots keep short
-//	group_define.go   finding, creating and deleting a group, in step with the cluster
-//	group_state.go    one group: its lock, its timer and its records
+//	group_define.go   finding, creating and deleting a group
+//	group_cluster.go  keeping those here in step with the cluster's definitions
+//	group_state.go    one group: its lock, its timer and its view of the topic
+//	group_record.go   storing what has changed in it
 //	group_member.go   joining, and answering messages
 //	group_take.go     waiting for messages, and being granted them
 //	group_arrivals.go telling those who wait which partitions have grown
 //	group_scan.go     reading what is offered, for sizes, keys and the filter
 //	group_dead.go     dead letters
-//	group_admin.go    reports and seeks
+//	group_admin.go    reports, seeks and policies
 //	group_session.go  a connection's members, for the verbs in verb_group*.go
 //
 // Locks are taken in the order topicGroups.mu, Group.mu, arrivals.mu. None is held across I/O, and a
@@ -62,7 +64,7 @@ func (gs *groups) loaded(yield func(*Group) bool) {
 // watch passes on what happens to topics and to the term, and ends with the term.
 func (gs *groups) watch(ctx context.Context) {
 	for {
-		changed, resumed, over := gs.term.broker.TopicsChanged(), gs.term.resumed.Next(), ctx.Err() != nil
+		topicsChanged, pauseChanged, over := gs.term.broker.TopicsChanged(), gs.term.pauseChanged.Next(), ctx.Err() != nil
 		for g := range gs.loaded {
 			g.review()
 		}
@@ -76,8 +78,8 @@ func (gs *groups) watch(ctx context.Context) {
 			return
 		}
 		select {
-		case <-changed:
-		case <-resumed:
+		case <-topicsChanged:
+		case <-pauseChanged:
 		case <-ctx.Done():
 		}
 	}

@@ -171,7 +171,11 @@ func (in *intake) check(b protocol.Batch, origin protocol.Origin) error {
 	return in.broker().store.Admit(len(b))
 }
 
-func (in *intake) lastSequence(term *Term, producer uint64) (uint64, error) {
+// lastSequence loads the state, and returns the Sequence of the last batch that a producer stored, or 0.
+func (in *intake) lastSequence(ctx context.Context, term *Term, producer uint64) (uint64, error) {
+	if err := in.load(ctx, term); err != nil {
+		return 0, err
+	}
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.term.Load() != term {

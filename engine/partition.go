@@ -137,14 +137,6 @@ func (p *Partition) Move(ctx context.Context, term *Term, b protocol.Batch) erro
 	return term.Wait(ctx, p.Log, next)
 }
 
-// LastMove is the Sequence of the last batch that a mover stored here, or 0.
-func (p *Partition) LastMove(ctx context.Context, term *Term, mover uint64) (uint64, error) {
-	if err := p.messages.load(ctx, term); err != nil {
-		return 0, err
-	}
-	return p.messages.lastSequence(term, mover)
-}
-
 // Trim expires the messages below an offset.
 func (p *Partition) Trim(ctx context.Context, offset uint64) error {
 	return p.messages.trim(ctx, offset)

@@ -60,8 +60,9 @@ var publications = sync.Pool{New: func() any {
 	return &Publication{prompt: map[*Partition]*stagedBatch{}, delayed: map[*Partition]*stagedBatch{}}
 }}
 
-// open is one of two maps, as a key that is a lone pointer hashes twice as fast.
-func (pub *Publication) open(to lane) map[*Partition]*stagedBatch {
+// building returns the map that has a lane's unfinished batch. There are two, as a key that is a lone
+// pointer hashes twice as fast.
+func (pub *Publication) building(to lane) map[*Partition]*stagedBatch {
 	if to.delayed {
 		return pub.delayed
 	}
@@ -70,7 +71,7 @@ func (pub *Publication) open(to lane) map[*Partition]*stagedBatch {
 
 func (pub *Publication) find(to lane) *stagedBatch {
 	if pub.last == nil || pub.last.lane != to {
-		pub.last = pub.open(to)[to.partition]
+		pub.last = pub.building(to)[to.partition]
 	}
 	return pub.last
 }

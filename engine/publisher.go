@@ -13,7 +13,7 @@ import (
 // Publisher turns the messages that one connection sends together into one batch for each partition,
 // and reports on them all at once. It is not safe for concurrent use.
 type Publisher struct {
-	session *Session
+	broker  *Broker
 	current *Publication
 	keyless *Partition   // where keyless messages go until the next Flush
 	detours atomic.Int32 // batches for local partitions that are being forwarded
@@ -36,11 +36,11 @@ func (p *Publisher) Ready(partition *Partition, delayed bool) bool {
 		return true
 	}
 	term := partition.lead()
-	if term == nil || term.broker.publishRefusal.Load() != nil {
+	if term == nil || p.broker.publishRefusal.Load() != nil {
 		return true // it will be forwarded or refused
 	}
 	in, err := partition.intake(delayed)
-	return err != nil || in.ready(term) && !term.broker.store.Busy()
+	return err != nil || in.ready(term) && !p.broker.store.Busy()
 }
 
 // Prepare waits until a message can be added.
@@ -59,7 +59,7 @@ func (p *Publisher) Prepare(partition *Partition, delayed bool) error {
 	if err := in.load(ctx, term); err != nil {
 		return err
 	}
-	return term.broker.store.WaitForRoom(ctx)
+	return p.broker.store.WaitForRoom(ctx)
 }
 
 // Add copies in a message that has been checked. If movable, it may go to another partition should
@@ -74,7 +74,7 @@ func (p *Publisher) Add(partition *Partition, m *protocol.Message, movable bool,
 	if staged == nil {
 		staged = pub.stage(to)
 		staged.builder, staged.movable = borrowBuilder(), true
-		pub.open(to)[partition], pub.last = staged, staged
+		pub.building(to)[partition], pub.last = staged, staged
 	}
 	pub.entries = append(pub.entries, entry{staged, staged.builder.Count(), m.Due, note})
 	pub.size += m.Size()
@@ -121,7 +121,7 @@ func (p *Publisher) Flush(listener Listener) {
 func (p *Publisher) publication() *Publication {
 	if p.current == nil {
 		p.current = publications.Get().(*Publication)
-		p.current.broker, p.current.started = p.session.broker, time.Now()
+		p.current.broker, p.current.started = p.broker, time.Now()
 		p.current.remaining.Store(1) // until Flush
 	}
 	return p.current
@@ -130,27 +130,32 @@ func (p *Publisher) publication() *Publication {
 func (p *Publisher) storeBuilt(staged *stagedBatch) {
 	pub, builder := p.current, staged.builder
 	defer returnBuilder(builder)
-	delete(pub.open(staged.lane), staged.partition)
+	delete(pub.building(staged.lane), staged.partition)
 	staged.builder, pub.last = nil, nil
 
 	b := builder.Finish(protocol.Uncompressed)
 	// While the mastership moves, a local batch goes the long way too, and later ones must not pass it.
-	if term := staged.partition.lead(); term != nil && pub.broker.publishRefusal.Load() == nil && p.detours.Load() == 0 && staged.isReady(term) {
+	if term := staged.partition.lead(); term != nil && p.broker.publishRefusal.Load() == nil && p.detours.Load() == 0 && staged.isReady(term) {
 		err := staged.store(term, b)
 		if err == nil {
 			return
 		}
-		if !pub.broker.clustered() || !errors.Is(err, protocol.NotMaster) {
+		if !p.broker.clustered() || !errors.Is(err, protocol.NotMaster) {
 			staged.Stored(err)
 			return
 		}
 	}
+	p.forward(staged, bytes.Clone(b))
+}
+
+// forward sends a batch by way of the cluster, which keeps it.
+func (p *Publisher) forward(staged *stagedBatch, b protocol.Batch) {
 	detour := int32(0)
-	if staged.partition.IsLocal() && pub.broker.clustered() {
+	if staged.partition.IsLocal() && p.broker.clustered() {
 		detour = 1
 	}
 	p.detours.Add(detour)
-	pub.broker.cluster.Forward(staged.partition, bytes.Clone(b), staged.movable, func(receipt protocol.Receipt, err error) {
+	p.broker.cluster.Forward(staged.partition, b, staged.movable, func(receipt protocol.Receipt, err error) {
 		p.detours.Add(-detour)
 		staged.receipt = receipt
 		staged.Stored(err)

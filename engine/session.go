@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -50,7 +49,7 @@ func (b *Broker) Open(conn protocol.Conn) protocol.Session { return b.NewSession
 // NewSession greets a new connection.
 func (b *Broker) NewSession(conn protocol.Conn) *Session {
 	s := &Session{Conn: conn, broker: b, describing: make(chan struct{}, maxDescribing)}
-	s.Publisher.session = s
+	s.Publisher.broker = b
 	b.sessions.Store(s, struct{}{})
 	b.counters.connections.Add(1)
 	if s.User() == nil {
@@ -97,15 +96,8 @@ func (s *Session) Try(f *protocol.Frame) bool {
 		s.refuse(f, f.Err)
 		return true
 	}
-	if f.Verb == protocol.Pub || f.Verb == protocol.BatchPub {
-		err := s.publish(false, f)
-		if err == nil {
-			return true
-		} else if errors.Is(err, errMustWait) {
-			return false
-		}
-		s.refuse(f, err)
-		return true
+	if isPublish(f) {
+		return s.publish(false, f)
 	}
 
 	s.flushPublishes()
@@ -134,10 +126,8 @@ func (s *Session) Try(f *protocol.Frame) bool {
 
 // Do implements protocol.Session.
 func (s *Session) Do(ctx context.Context, f *protocol.Frame) {
-	if f.Verb == protocol.Pub || f.Verb == protocol.BatchPub {
-		if err := s.publish(true, f); err != nil {
-			s.refuse(f, err)
-		}
+	if isPublish(f) {
+		s.publish(true, f)
 		return
 	}
 	// Earlier requests take effect first, so that a GET finds what the PUB before it stored.

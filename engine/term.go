@@ -19,8 +19,8 @@ type Term struct {
 	groups *groups
 	delays *delays
 
-	paused  atomic.Bool
-	resumed log.Signal
+	paused       atomic.Bool
+	pauseChanged log.Signal
 
 	mu       sync.Mutex
 	stopping bool // so deliveries do not resume
@@ -151,7 +151,7 @@ func (t *Term) PauseDeliveries(paused bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if paused = paused || t.stopping; t.paused.Swap(paused) != paused {
-		t.resumed.Raise()
+		t.pauseChanged.Raise()
 	}
 }
 

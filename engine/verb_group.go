@@ -6,25 +6,6 @@ import (
 	"github.com/imagomq/imago/protocol"
 )
 
-func groupHandlers() map[*protocol.Verb]handler {
-	answers := handler{try: tryAnswer, do: answer, inOrder: true}
-	return map[*protocol.Verb]handler{
-		protocol.Pull:    {do: pull},
-		protocol.Sub:     {do: subscribe},
-		protocol.Ack:     answers,
-		protocol.Nak:     answers,
-		protocol.Release: answers,
-		protocol.Renew:   {do: renew},
-		protocol.Leave:   {do: leave, inOrder: true},
-
-		protocol.GroupList:    {do: groupList},
-		protocol.GroupInfo:    {do: groupInfo},
-		protocol.GroupSeek:    {do: groupSeek},
-		protocol.GroupDelete:  {do: groupDelete},
-		protocol.GroupRedrive: {do: groupRedrive},
-	}
-}
-
 // ledTopic finds the topic that the request names, on a broker that is a master.
 func (r *Request) ledTopic() (*Term, *Topic, error) {
 	t, err := r.Topic()
@@ -116,7 +97,7 @@ func groupSeek(ctx context.Context, r *Request) error {
 		}
 	}
 	r.OK = r.OK.Uint("count", uint64(len(partitions)))
-	return g.Seek(ctx, o.Text("member"), partitions, to)
+	return g.seek(ctx, o.Text("member"), partitions, to)
 }
 
 func groupDelete(ctx context.Context, r *Request) error {
@@ -125,7 +106,7 @@ func groupDelete(ctx context.Context, r *Request) error {
 		if err != nil {
 			return err
 		}
-		return g.Forget(string(name))
+		return g.forget(string(name))
 	}
 	term, t, err := r.ledTopic()
 	if err != nil {
@@ -139,7 +120,7 @@ func groupRedrive(ctx context.Context, r *Request) error {
 	if err != nil {
 		return err
 	}
-	count, err := g.Redrive()
+	count, err := g.redrive()
 	r.OK = r.OK.Uint("count", count)
 	return err
 }

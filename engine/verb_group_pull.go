@@ -44,15 +44,16 @@ func readPull(r *Request) (ask pullRequest, err error) {
 	if o.Has("lease") && ask.want.Lease < group.MinLease {
 		o.Fail("lease", fmt.Errorf("the least is %v", group.MinLease))
 	}
+	joining := r.Session.members.member(r.Frame) == nil
 	switch {
 	case o.Err() != nil:
 		return ask, o.Err()
 	case o.Has("member"):
 		err = protocol.CheckName("member", ask.member)
-	case ask.spec.Mode == group.Broadcast && r.Session.members.member(r.Frame) == nil:
+	case ask.spec.Mode == group.Broadcast && joining:
 		err = protocol.Syntax.Errorf("a broadcast group needs member=<name>, to say whose cursor to use")
 	}
-	if err == nil && r.Session.members.member(r.Frame) == nil {
+	if err == nil && joining {
 		_, err = filter.Compile(ask.spec.Filter.Tag, ask.spec.Filter.Where)
 	}
 	return ask, errors.Join(protocol.CheckName("group", string(r.Args[1])), err)
@@ -68,15 +69,15 @@ func beginPull(ctx context.Context, r *Request) (m *Member, want Want, end func(
 	if err != nil {
 		return nil, want, nil, err
 	}
-	var sit func()
+	var endPull func()
 	if m, err = r.Session.members.join(ctx, r, seat, ask); err == nil {
-		sit, err = m.stand(ask.want.Lease)
+		endPull, err = m.beginPull(ask.want.Lease)
 	}
 	if err != nil {
 		release()
 		return nil, want, nil, err
 	}
-	return m, ask.want, func() { sit(); release() }, nil
+	return m, ask.want, func() { endPull(); release() }, nil
 }
 
 func (r *Request) groupName() groupName { return groupName{r.TopicName(), string(r.Args[1])} }

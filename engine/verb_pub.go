@@ -11,11 +11,28 @@ import (
 // errMustWait is how a publish that may not wait says that it would have to.
 var errMustWait = errors.New("the publish must wait")
 
-// publish handles PUB and BPUB up to the point where the session's Publisher has the messages.
-func (s *Session) publish(mayWait bool, f *protocol.Frame) error {
+func isPublish(f *protocol.Frame) bool { return f.Verb == protocol.Pub || f.Verb == protocol.BatchPub }
+
+// publish gives a PUB or BPUB to the session's Publisher, or refuses it. It returns false, having done
+// neither, if it would have to wait and may not.
+func (s *Session) publish(mayWait bool, f *protocol.Frame) bool {
+	var err error
 	if f.Verb == protocol.BatchPub {
-		return s.publishBatch(mayWait, f)
+		err = s.publishBatch(mayWait, f)
+	} else {
+		err = s.publishMessage(mayWait, f)
 	}
+	switch {
+	case err == nil:
+	case errors.Is(err, errMustWait):
+		return false
+	default:
+		s.refuse(f, err)
+	}
+	return true
+}
+
+func (s *Session) publishMessage(mayWait bool, f *protocol.Frame) error {
 	m, number, err := s.readMessage(f)
 	if err != nil {
 		return err

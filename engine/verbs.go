@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"maps"
 
 	"github.com/imagomq/imago/protocol"
 )
@@ -20,9 +19,24 @@ type handler struct {
 var handlers map[*protocol.Verb]handler
 
 func init() {
+	answers := handler{try: tryAnswer, do: answer, inOrder: true}
 	handlers = map[*protocol.Verb]handler{
 		protocol.Get:  {do: get},
 		protocol.Find: {do: find},
+
+		protocol.Pull:    {do: pull},
+		protocol.Sub:     {do: subscribe},
+		protocol.Ack:     answers,
+		protocol.Nak:     answers,
+		protocol.Release: answers,
+		protocol.Renew:   {do: renew},
+		protocol.Leave:   {do: leave, inOrder: true},
+
+		protocol.GroupList:    {do: groupList},
+		protocol.GroupInfo:    {do: groupInfo},
+		protocol.GroupSeek:    {do: groupSeek},
+		protocol.GroupDelete:  {do: groupDelete},
+		protocol.GroupRedrive: {do: groupRedrive},
 
 		protocol.TopicCreate:   {do: topicCreate},
 		protocol.TopicUpdate:   {do: topicUpdate},
@@ -41,7 +55,6 @@ func init() {
 		protocol.Reload:  {do: reload},
 		protocol.Backup:  {do: backup},
 	}
-	maps.Copy(handlers, groupHandlers())
 }
 
 func ping(s *Session, f *protocol.Frame) bool {

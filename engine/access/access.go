@@ -9,6 +9,7 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -70,12 +71,7 @@ func (u *User) Check(right protocol.Right, topic string) error {
 }
 
 func matchesAny(patterns []string, topic string) bool {
-	for _, pattern := range patterns {
-		if matches(pattern, topic) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return matches(pattern, topic) })
 }
 
 func matches(pattern, topic string) bool {

@@ -19,8 +19,8 @@ type Grant struct {
 	Attempt int // from 1
 }
 
-// Deliver decides which of the messages found are the member's, and appends them to dst in order.
-func (g *Group) Deliver(dst []Grant, now time.Duration, offer Offer, found Found) []Grant {
+// Deliver decides which of the messages found are the member's, and returns them in order.
+func (g *Group) Deliver(now time.Duration, offer Offer, found Found) []Grant {
 	m := offer.member
 	c := m.reader.byPartition[offer.Partition]
 	if c.readFor == m {
@@ -29,9 +29,9 @@ func (g *Group) Deliver(dst []Grant, now time.Duration, offer Offer, found Found
 	}
 	replaced := c.partition >= Redriven && offer.deadLetters != g.topic.DeadLetters
 	if g.ensureAssigned(); replaced || !g.eligible(m) || !c.serves(m) {
-		return dst
+		return nil
 	}
-	d := delivery{cursor: c, found: found, room: min(offer.room(), uint64(offer.Max)), grants: dst[len(dst):]}
+	d := delivery{cursor: c, found: found, room: min(offer.room(), uint64(offer.Max))}
 	end := c.barrier(min(found.Next, g.bounds(c.partition).To))
 	for _, s := range offer.Spans {
 		s.To = min(s.To, end)
@@ -41,7 +41,7 @@ func (g *Group) Deliver(dst []Grant, now time.Duration, offer Offer, found Found
 	for _, grant := range d.grants {
 		c.addHold(hold{grant.Span, m, now})
 	}
-	return append(dst, d.grants...)
+	return d.grants
 }
 
 // delivery is one walk through what was found, in order of offset.

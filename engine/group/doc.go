@@ -24,8 +24,8 @@
 //
 // # A pull
 //
-// Keep one Member for each connection and group. Check each request with Definition.Admit, and Join
-// if there is no Member yet or it is Gone. Leave serves both LEAVE and a closed connection.
+// Keep one Member for each connection and group. Join if there is no Member yet or it is Gone.
+// Leave serves both LEAVE and a closed connection.
 //
 //	BeginPull                      a SUB is one pull that lasts as long as the subscription
 //	loop:

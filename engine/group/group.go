@@ -3,7 +3,6 @@ package group
 import (
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/imagomq/imago/protocol"
@@ -21,11 +20,6 @@ const (
 
 // Filter is the text of a group's tag and where options. The engine evaluates it.
 type Filter struct{ Tag, Where string }
-
-func (f Filter) same(other Filter) bool {
-	tags := func(f Filter) []string { return slices.Compact(slices.Sorted(strings.SplitSeq(f.Tag, ","))) }
-	return f == other || f.Where == other.Where && slices.Equal(tags(f), tags(other))
-}
 
 // Definition is what is fixed when a group is made. Every broker has the same one.
 type Definition struct {
@@ -47,18 +41,6 @@ type Policy struct {
 	NoBackoff      bool   // a message that fails is due again at once
 	IgnoreKeys     bool   // in shared mode, a message holds back no other
 	Config         string // kept for the protocol, and never looked into
-}
-
-// Admit checks the mode and filter that a request names. Either may be left empty.
-func (d Definition) Admit(mode Mode, filter Filter) error {
-	if mode != "" && mode != d.Mode {
-		return protocol.Conflict.Errorf("the group %s is %s; leave mode out, or use another group", d.Name, d.Mode)
-	}
-	if filter != (Filter{}) && !filter.same(d.Filter) {
-		return protocol.Conflict.Errorf("the group %s has tag=%s where=%s; leave the filter out, or use another group",
-			d.Name, protocol.Excerpt(d.Filter.Tag), protocol.Excerpt(d.Filter.Where))
-	}
-	return nil
 }
 
 // Topic is what a group needs to know of its topic. The group keeps the slices and does not change

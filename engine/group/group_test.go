@@ -65,25 +65,6 @@ func (b *broker) mustJoin(name string) *Member {
 	return m
 }
 
-func TestAnotherModeOrFilterIsAConflict(t *testing.T) {
-	def := Definition{Mode: Shared, Filter: Filter{Tag: "a,b"}}
-	for _, c := range []struct {
-		mode   Mode
-		filter Filter
-		want   error
-	}{
-		{"", Filter{}, nil},
-		{Shared, Filter{Tag: "b,a"}, nil},
-		{Ordered, Filter{}, protocol.Conflict},
-		{"", Filter{Tag: "a"}, protocol.Conflict},
-		{"", Filter{Tag: "a,b", Where: "true"}, protocol.Conflict},
-	} {
-		if err := def.Admit(c.mode, c.filter); !errors.Is(err, c.want) {
-			t.Errorf("%+v: %v", c, err)
-		}
-	}
-}
-
 func TestMembersAreBounded(t *testing.T) {
 	b := newBroker(t, Definition{}, 1, 1)
 	for _, name := range names(MaxMembers) {
@@ -108,7 +89,7 @@ func TestAHotKeyIsBoundedAndItsAckStirs(t *testing.T) {
 	m := b.mustJoin("a")
 	offer, _ := b.Offer(m, math.MaxInt, 0)
 	offer.Max = MaxHeld
-	if grants := b.Deliver(nil, 0, offer, b.read(offer, math.MaxInt)); !slices.Equal(grants, []Grant{{One(0), 1}}) {
+	if grants := b.Deliver(0, offer, b.read(offer, math.MaxInt)); !slices.Equal(grants, []Grant{{One(0), 1}}) {
 		t.Fatal(grants)
 	}
 	if offer, reason := b.Offer(m, 1, 0); reason != Unacked || len(b.common.cursors[0].keys.links) != MaxOutstanding {
@@ -125,12 +106,12 @@ func TestAReadOvertakenByANakGrantsNothing(t *testing.T) {
 	b.publish(0, 4, message{})
 	m := b.mustJoin("a")
 	offer, _ := b.Offer(m, 2, 0)
-	b.Deliver(nil, 0, offer, Found{Next: 2})
+	b.Deliver(0, offer, Found{Next: 2})
 	offer, _ = b.Offer(m, 2, 0)
 	if err := b.Nak(0, m, 0, One(0), 0); err != nil {
 		t.Fatal(err)
 	}
-	if grants := b.Deliver(nil, 0, offer, Found{Next: 4}); len(grants) > 0 {
+	if grants := b.Deliver(0, offer, Found{Next: 4}); len(grants) > 0 {
 		t.Errorf("%v was granted, though only offsets 2 and 3 were read", grants)
 	}
 }
@@ -140,7 +121,7 @@ func TestAcksCoalesce(t *testing.T) {
 	b.publish(0, 1000, message{})
 	m := b.mustJoin("a")
 	offer, _ := b.Offer(m, 1000, 0)
-	b.Deliver(nil, 0, offer, Found{Next: 1000})
+	b.Deliver(0, offer, Found{Next: 1000})
 	for i := range uint64(1000) {
 		if err := b.Ack(0, m, 0, One(i*7%1000)); err != nil {
 			t.Fatal(err)
@@ -207,7 +188,6 @@ func BenchmarkConsume(b *testing.B) {
 			g.topic.Bounds = func(int) Span { return Span{0, maxOffset} }
 			g.Configure(g.topic)
 			m, keys := g.mustJoin("a"), make([]Key, c.keys)
-			var grants []Grant
 			var record []byte
 			b.ReportAllocs()
 			for b.Loop() {
@@ -216,7 +196,7 @@ func BenchmarkConsume(b *testing.B) {
 				for i := range keys {
 					keys[i] = Key{from + uint64(i), mix(from + uint64(i))}
 				}
-				grants = g.Deliver(grants[:0], 0, offer, Found{Next: from + batch, Keys: keys})
+				grants := g.Deliver(0, offer, Found{Next: from + batch, Keys: keys})
 				if err := g.Ack(0, m, 0, grants[0].Span); err != nil {
 					b.Fatal(err)
 				}

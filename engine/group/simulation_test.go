@@ -151,7 +151,7 @@ func (s *simulation) deliver(c *client, budget int) {
 	}
 	offer := c.reading[0]
 	c.reading = c.reading[1:]
-	for _, grant := range s.Deliver(nil, s.now.Monotonic, offer, s.read(offer, budget)) {
+	for _, grant := range s.Deliver(s.now.Monotonic, offer, s.read(offer, budget)) {
 		for offset := grant.From; offset < grant.To; offset++ {
 			p := place{c.reader.name, offer.Partition, offset}
 			s.checkDelivery(c, p)

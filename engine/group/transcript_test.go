@@ -383,13 +383,13 @@ func (p *player) take(m *Member, limit, window int) (result []string) {
 			break
 		}
 		if partition >= 0 && partition != offer.Partition {
-			p.Deliver(nil, p.now.Monotonic, offer, Found{})
+			p.Deliver(p.now.Monotonic, offer, Found{})
 			break
 		}
 		partition = offer.Partition
 		found := p.read(offer, math.MaxInt)
 		p.reads += spans(offer.Spans).count(Span{0, found.Next})
-		for _, grant := range p.Deliver(nil, p.now.Monotonic, offer, found) {
+		for _, grant := range p.Deliver(p.now.Monotonic, offer, found) {
 			result, limit = append(result, show(partition, grant)), limit-int(grant.Len())
 		}
 	}
