@@ -323,6 +323,51 @@ func TestIndexesSpareReadsAndHideNoDamage(t *testing.T) {
 	r.expectFound("old", 12)
 }
 
+func TestAGroupWithATagReadsOnlyWhatMayHaveIt(t *testing.T) {
+	engine.UseSmallIndexes(t, 40, 10)
+	r := newFindRig(t, 1)
+	for range 3 {
+		r.fill(19, "common")
+		r.fill(1, "rare")
+	}
+	r.fill(12, "common")
+	r.awaitIndexed()
+	l := r.partition(0).Log
+	r.whileStopped(func() { r.check(r.disk.FlipBit(l.SegmentPath(l.Segments()[2].Base, ".log"), 200, 0)) })
+	r.awaitIndexed()
+
+	// A group that reads the damaged batch counts it.
+	for _, c := range []struct {
+		group   string
+		options map[string]string
+		damaged uint64
+	}{
+		{"ordered", map[string]string{"tag": "rare"}, 0},
+		{"shared", map[string]string{"tag": "absent,rare", "mode": "shared"}, 0},
+		{"unindexed", map[string]string{"where": "tag == 'rare'"}, 1},
+	} {
+		c.options["from"] = "first"
+		var offsets []uint64
+		var damaged uint64
+		for {
+			got, ok, err := r.ask(protocol.Pull, c.options, c.group)
+			r.check(err)
+			o := ok.Operands()
+			if damaged += o.Uint("damaged"); len(got) == 0 {
+				break
+			}
+			for _, m := range got {
+				offsets = append(offsets, m.offset)
+				_, err := r.client.Do(t.Context(), imago.Request{Verb: protocol.Ack, Args: []string{"t", c.group, "0", fmt.Sprint(m.offset)}})
+				r.check(err)
+			}
+		}
+		if !slices.Equal(offsets, []uint64{19, 39, 59}) || damaged != c.damaged {
+			t.Errorf("%s got %v, and met %d damaged", c.group, offsets, damaged)
+		}
+	}
+}
+
 func TestAnIndexOfOtherMessagesIsNotBelieved(t *testing.T) {
 	engine.UseSmallIndexes(t, 40, 10)
 	other, r := newFindRig(t, 1), newFindRig(t, 2)

@@ -54,7 +54,7 @@ func (s *scan) read(number int) error {
 	s.scratch = borrowBuffer()
 	defer returnBuffer(s.scratch)
 	for budget := scanBudget; budget > 0 && !s.done(); {
-		next := s.spans[0]
+		next, room := s.spans[0], s.room
 		if s.unfiltered() {
 			next.To = min(next.To, next.From+uint64(s.room))
 		}
@@ -65,8 +65,19 @@ func (s *scan) read(number int) error {
 		if err != nil {
 			return s.meet(err)
 		}
+		if s.room == room && !s.done() { // only after a step in vain, so a common tag costs no look at the index
+			s.skipSegments()
+		}
 	}
 	return nil
+}
+
+// skipSegments passes, unread, over what the index shows to lack the filter's tags.
+func (s *scan) skipSegments() {
+	next := s.spans[0]
+	if to := s.taker.source.skipSegments(next.From, next.To, s.filter); to > next.From {
+		s.pass(to)
+	}
 }
 
 func (s *scan) unfiltered() bool { return s.filter == nil && s.match == nil }
