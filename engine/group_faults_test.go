@@ -248,6 +248,30 @@ func TestLeasesIgnoreTheWallClock(t *testing.T) {
 	wantGrants(t, m, engine.Want{Max: 1, Wait: time.Minute}, "[{{0 1} 2}]")
 }
 
+// Want.Match runs between the offer and the grant, with the group unlocked.
+func TestAPauseOrAReleaseDuringAReadVoidsIt(t *testing.T) {
+	b, term, topic := openEngine(t, disktest.New(1), nil)
+	defer func() { sure(t, b.Close()) }()
+	m := joinGroup(t, term, topic, engine.GroupSpec{Mode: group.Shared, Policy: group.Policy{IgnoreKeys: true}})
+	storeMessages(t, term, topic, 1)
+	during := func(steps ...func()) engine.Want {
+		return engine.Want{Max: 10, MaxBytes: 100, Match: func(*protocol.Message) bool {
+			if len(steps) > 0 {
+				steps[0]()
+				steps = steps[1:]
+			}
+			return true
+		}}
+	}
+	wantGrants(t, m, during(func() { term.PauseDeliveries(true) }), "")
+	term.PauseDeliveries(false)
+	wantGrants(t, m, during(
+		func() { storeMessages(t, term, topic, 1) },
+		func() { sure(t, m.Release(0, group.One(0))) },
+	), "[{{0 1} 1}]")
+	wantGrants(t, m, during(), "[{{0 2} 1}]")
+}
+
 func TestPolicyOutlivesARestart(t *testing.T) {
 	fsys := disktest.New(1)
 	policy := group.Policy{MaxAttempts: 2, Discard: true, NoBackoff: true, IgnoreKeys: true, Config: "{}"}
