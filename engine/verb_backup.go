@@ -35,12 +35,9 @@ func backup(ctx context.Context, r *Request) error {
 }
 
 func sendFilePart(r *Request, path string, offset int64, part []byte) error {
-	r.Session.sendTurn.Lock()
-	defer r.Session.sendTurn.Unlock()
-	if err := r.Session.Conn.WaitForRoom(); err != nil {
-		return err
-	}
-	r.Out = protocol.NewLine(r.Out, r.Tag, protocol.File).Arg(path).Uint("offset", uint64(offset)).Size(len(part))
-	r.Send(part, lineEnd)
-	return nil
+	return r.withRoom(func() error {
+		r.Out = protocol.NewLine(r.Out, r.Tag, protocol.File).Arg(path).Uint("offset", uint64(offset)).Size(len(part))
+		r.Send(part, lineEnd)
+		return nil
+	})
 }

@@ -25,9 +25,6 @@ type Member struct {
 	gone  bool
 }
 
-// Name is the name under which the member joined.
-func (m *Member) Name() string { return m.name }
-
 // Gone reports whether the member has left, or was silent for a lease. It may join again.
 func (m *Member) Gone() bool { return m.gone }
 
