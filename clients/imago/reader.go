@@ -67,6 +67,12 @@ type Reader struct {
 	cursor  cursor
 	gap     error // met on opening
 	fetcher *fetcher
+	behind  chan fetched // set while a goroutine has the fetcher
+}
+
+type fetched struct {
+	messages cursor
+	err      error
 }
 
 // NewReader opens a partition. Its starting position is fixed by the time that it returns, and the
@@ -146,7 +152,7 @@ func (r *Reader) refill(ctx context.Context) (err error) {
 	for r.cursor.left == 0 && err == nil {
 		r.cursor.free()
 		if err = cmp.Or(r.ctx.Err(), ctx.Err()); err == nil {
-			r.cursor, err = r.fetcher.fetch(ctx)
+			r.cursor, err = r.fetch(ctx)
 		}
 	}
 	if err == nil {
@@ -155,6 +161,33 @@ func (r *Reader) refill(ctx context.Context) (err error) {
 		return ErrClosed
 	}
 	return err
+}
+
+// fetch works on the caller's goroutine, which is quickest. If the context ends while there is no GET to
+// wait for, a goroutine takes over, or a caller that polls might never outlast a dial or a retry.
+func (r *Reader) fetch(ctx context.Context) (cursor, error) {
+	if r.behind != nil {
+		select {
+		case f := <-r.behind:
+			r.behind = nil
+			return f.messages, f.err
+		case <-ctx.Done():
+			return cursor{}, ctx.Err()
+		}
+	}
+	messages, err := r.fetcher.fetch(ctx)
+	if ctx.Err() == nil || !errors.Is(err, ctx.Err()) {
+		return messages, err
+	}
+	if r.fetcher.asked == nil {
+		behind := make(chan fetched, 1)
+		r.behind = behind
+		r.fetcher.client.spawn(func() { // unless the client is closed, and with it the reader
+			messages, err := r.fetcher.fetch(r.ctx)
+			behind <- fetched{messages, err}
+		})
+	}
+	return cursor{}, ctx.Err()
 }
 
 func canGoOn(err error) bool {

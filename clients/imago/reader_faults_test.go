@@ -1,9 +1,12 @@
 package imago_test
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"testing"
 	"time"
 
@@ -156,5 +159,48 @@ func TestALostBrokerIsAnErrorAndNotTheEnd(t *testing.T) {
 		}
 		c.onRequest(nil)
 		wantEqual(t, story(t, reader), []string{"2", "3"})
+	})
+}
+
+// poll calls Next with a short deadline, for up to a minute, until it gives something else.
+func poll(t *testing.T, reader *imago.Reader) (record *imago.Record, err error) {
+	const patience = 10 * time.Millisecond
+	for range time.Minute / patience {
+		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		record, err = reader.Next(ctx)
+		if cancel(); !errors.Is(err, context.DeadlineExceeded) {
+			break
+		}
+	}
+	return record, err
+}
+
+func TestAReaderThatIsPolledOutlastsEachCall(t *testing.T) {
+	inBubble(t, "a", func(t *testing.T, c *fakeCluster) {
+		c.fill(6)
+		client, err := imago.Dial(t.Context(), "seed:1", imago.WithDialer(func(ctx context.Context, network, addr string) (net.Conn, error) {
+			select {
+			case <-time.After(50 * time.Millisecond):
+				return c.dial(ctx, network, addr)
+			case <-ctx.Done():
+				return nil, ctx.Err()
+			}
+		}))
+		must(t, err)
+		defer client.Close()
+		reader, err := client.NewReader(t.Context(), "t", 0, imago.ReaderConfig{})
+		must(t, err)
+
+		cutOnce, cutAlways := at("2", 1, fault{cut: true}), at("4", -1, fault{cut: true})
+		c.onRequest(func(broker string, request *protocol.Frame) fault {
+			return cmp.Or(cutOnce(broker, request), cutAlways(broker, request))
+		})
+		for _, want := range numbered(4, 0) {
+			record, err := poll(t, reader)
+			must(t, err)
+			wantEqual(t, []string{string(record.Payload)}, []string{want})
+		}
+		_, err = poll(t, reader)
+		wantError(t, err, imago.ErrTimeout, imago.ErrConnection)
 	})
 }
