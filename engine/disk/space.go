@@ -97,7 +97,10 @@ func (s *Space) takeReserve(covered int64) error {
 		return err
 	}
 	size := s.reserve + covered
-	if err = errors.Join(f.Allocate(size), f.Truncate(size), f.Close()); err != nil {
+	if err = f.Allocate(size); err != nil && s.reserved.Load() { // what it already covers still needs the room
+		return errors.Join(err, f.Truncate(s.reserve+s.covered.Load()), f.Close())
+	}
+	if err = errors.Join(err, f.Truncate(size), f.Close()); err != nil {
 		covered, err = 0, errors.Join(err, s.fs.Remove(reserveName))
 	}
 	s.covered.Store(covered)

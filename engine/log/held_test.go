@@ -106,6 +106,27 @@ func TestWhatIsHeldFindsRoomOnADiskThatAnotherProgramFills(t *testing.T) {
 	}
 }
 
+func TestAReserveThatCannotGrowStillCoversWhatIsHeld(t *testing.T) {
+	r := newWideRig(t, Options{})
+	const n = 100
+	r.fillWide(n)
+	capacity := int64(plenty)
+	fillDisk := func() {
+		capacity -= must(r.disk.Free())
+		r.disk.SetCapacity(capacity)
+	}
+	fillDisk()
+	if r.space.Cover(1 << 20) {
+		t.Fatal("the reserve grew on a full disk")
+	}
+	fillDisk()
+	if err := r.Checkpoint(); err == nil {
+		t.Fatal("a checkpoint found room on a full disk")
+	}
+	check(t, r.recover())
+	r.expectWide(n)
+}
+
 func TestNothingIsHeldWithoutRoomOrForAnEarlyReply(t *testing.T) {
 	for name, options := range map[string]Options{
 		"past the bound": {MaxHeld: 1},
