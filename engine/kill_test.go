@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"errors"
+	"fmt"
 	"math/rand/v2"
 	"os"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -28,12 +31,18 @@ func killPayload(number uint64) []byte {
 }
 
 func TestSoakKillsUnderLoad(t *testing.T) {
-	const partitions, publishers = 4, 16
+	t.Run("narrow rounds", func(t *testing.T) { killUnderLoad(t, 4, 1) })
+	t.Run("wide rounds, which are held in memory", func(t *testing.T) { killUnderLoad(t, 64, 24) })
+}
+
+// killUnderLoad has each publisher send a burst of keyed messages at a time, while readers follow.
+func killUnderLoad(t *testing.T, partitions, burst int) {
+	const publishers = 16
 	kills := 4
 	if os.Getenv("IMAGO_SOAK") == "1" {
 		kills = 200
 	}
-	broker := process.Start(t, process.Options{Config: `topics: [{name: orders, partitions: 4, segment: 1MiB}]`})
+	broker := process.Start(t, process.Options{Config: fmt.Sprintf(`topics: [{name: orders, partitions: %d, segment: 1MiB}]`, partitions)})
 	client, err := imago.Dial(t.Context(), broker.Addr, imago.WithTimeout(5*time.Minute))
 	if err != nil {
 		t.Fatal(err)
@@ -46,30 +55,62 @@ func TestSoakKillsUnderLoad(t *testing.T) {
 	loading, stop := context.WithCancel(t.Context())
 	defer load.Wait()
 	defer stop()
-	for p := range publishers {
-		producer, err := client.NewProducer(t.Context(), "orders", imago.ProducerConfig{Partitioner: imago.ToPartition(p % partitions)})
+	for range publishers {
+		producer, err := client.NewProducer(t.Context(), "orders", imago.ProducerConfig{})
 		if err != nil {
 			t.Fatal(err)
 		}
-		load.Go(func() {
-			for loading.Err() == nil {
-				number := numbers.Add(1)
-				receipt, err := producer.Publish(t.Context(), imago.Message{Payload: killPayload(number)})
+		send := func(number uint64) error {
+			m := imago.Message{Key: strconv.AppendUint(nil, number, 10), Payload: killPayload(number)}
+			return producer.Send(t.Context(), m, func(receipt imago.Receipt, err error) {
 				if err != nil {
-					t.Errorf("message %d: %v", number, err)
-					return
+					return // Flush reports it
 				}
 				if other, taken := stored.LoadOrStore(receipt, number); taken {
 					t.Errorf("messages %d and %d were both given %+v", other, number, receipt)
 				}
 				acknowledged.Add(1)
+			})
+		}
+		load.Go(func() {
+			for err := error(nil); loading.Err() == nil; {
+				for range burst {
+					err = errors.Join(err, send(numbers.Add(1)))
+				}
+				if err = errors.Join(err, producer.Flush(t.Context())); err != nil {
+					t.Error(err)
+					return
+				}
+			}
+		})
+	}
+
+	var followed atomic.Uint64
+	var seen sync.Map // as stored, by what readers were given meanwhile
+	var followers sync.WaitGroup
+	following, stopFollowing := context.WithCancel(t.Context())
+	defer followers.Wait()
+	defer stopFollowing()
+	for partition := range partitions {
+		reader, err := client.NewReader(t.Context(), "orders", partition, imago.ReaderConfig{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		followers.Go(func() {
+			for record, err := range reader.All(following) {
+				if err == nil {
+					seen.Store(imago.Receipt{Partition: partition, Offset: record.Offset}, binary.LittleEndian.Uint64(record.Payload))
+					followed.Add(1)
+				} else if following.Err() == nil {
+					t.Errorf("following partition %d: %v", partition, err)
+				}
 			}
 		})
 	}
 
 	random := rand.New(rand.NewPCG(1, 0))
 	for kill := range kills {
-		goal := acknowledged.Load() + 1 + random.Uint64N(500)
+		goal := acknowledged.Load() + 1 + random.Uint64N(500+100*uint64(burst))
 		await.Until(t, "publishing has resumed", func() bool { return acknowledged.Load() >= goal })
 		if broker.Kill(); kill%10 == 0 {
 			if report, err := log.Check(disk.ReadOnlyOS(broker.Data), nil); err != nil || report.Damaged() {
@@ -80,6 +121,7 @@ func TestSoakKillsUnderLoad(t *testing.T) {
 	}
 	stop()
 	load.Wait()
+	await.Until(t, "the readers have caught up", func() bool { return followed.Load() == acknowledged.Load() })
 
 	read := uint64(0)
 	for partition := range partitions {
@@ -91,7 +133,11 @@ func TestSoakKillsUnderLoad(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			number, ok := stored.Load(imago.Receipt{Partition: partition, Offset: record.Offset})
+			place := imago.Receipt{Partition: partition, Offset: record.Offset}
+			number, ok := stored.Load(place)
+			if given, _ := seen.Load(place); given != number {
+				t.Fatalf("a reader was given message %v at %+v, where %v was acknowledged", given, place, number)
+			}
 			if read++; !ok || !bytes.Equal(record.Payload, killPayload(number.(uint64))) {
 				t.Fatalf("partition %d, offset %d is not the message that was acknowledged there (%v)", partition, record.Offset, number)
 			}
