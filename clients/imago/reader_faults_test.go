@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
+	"strings"
 	"net"
 	"testing"
 	"time"
@@ -202,5 +204,17 @@ func TestAReaderThatIsPolledOutlastsEachCall(t *testing.T) {
 		}
 		_, err = poll(t, reader)
 		wantError(t, err, imago.ErrTimeout, imago.ErrConnection)
+	})
+}
+
+func TestRetriesGoToTheClientsLogger(t *testing.T) {
+	inBubble(t, "a", func(t *testing.T, c *fakeCluster) {
+		c.fill(1)
+		c.onRequest(at("first", 2, fault{cut: true}))
+		var logged strings.Builder
+		drain(t, c.client(imago.WithLogger(slog.New(slog.NewTextHandler(&logged, nil)))), "t", 0, imago.ReaderConfig{})
+		if strings.Count(logged.String(), "retrying") != 1 {
+			t.Errorf("the log has %q", logged.String())
+		}
 	})
 }
