@@ -100,11 +100,11 @@ func (s *Store) Sync() error {
 
 // flush runs one round. The caller holds flushMu.
 func (s *Store) flush(mustSync bool) error {
+	f, start := &s.flusher, time.Now()
+	f.batches, f.syncTime = 0, 0
 	if err := s.failed(); err != nil {
 		return err
 	}
-	f, start := &s.flusher, time.Now()
-	f.batches, f.syncTime = 0, 0
 	err := s.writeRound()
 	if err == nil && len(f.unsynced) > 0 && (mustSync || s.syncIsDue()) {
 		err = s.syncRound()

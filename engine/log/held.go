@@ -13,12 +13,12 @@ type held struct {
 	lent  bool   // another goroutine may be reading the bytes, so their memory is not used again
 }
 
-// cost is the most disk space that writing the bytes will take.
+// cost is the memory taken, or the most disk space that writing the bytes will take if that is more.
 func (h held) cost() int64 {
-	if len(h.bytes) == 0 {
+	if cap(h.bytes) == 0 {
 		return 0
 	}
-	return int64(len(h.bytes)) + disk.BlockSize
+	return int64(max(cap(h.bytes), len(h.bytes)+disk.BlockSize))
 }
 
 // mayHold reports whether the round's bytes may stay in memory. They will have been acknowledged by the
@@ -29,6 +29,9 @@ func (s *Store) mayHold(size int) bool {
 	return logs >= s.options.WideRound && !s.policy.Load().Batch && total <= s.options.MaxHeld && s.space.Cover(total)
 }
 
+// worthAWrite is the most that a log goes on holding.
+func (s *Store) worthAWrite() int { return s.options.DirectSize / 2 }
+
 // hold appends to what is held. The caller holds flushMu and l.mu.
 func (l *Log) hold(run Run) {
 	h := l.held
@@ -36,7 +39,8 @@ func (l *Log) hold(run Run) {
 		h.first = l.written
 	}
 	if size := len(h.bytes) + len(run); size > cap(h.bytes) {
-		h.bytes, h.lent = append(make(Run, 0, 2*size), h.bytes...), false
+		room := min(2*size, l.store.worthAWrite()+2*len(run))
+		h.bytes, h.lent = append(make(Run, 0, room), h.bytes...), false
 	}
 	h.bytes = append(h.bytes, run...)
 	l.setHeld(h)
@@ -61,7 +65,7 @@ func (l *Log) writeHeld(more bool) error {
 	l.mu.Lock()
 	seg, bytes, next := l.active(), l.held.bytes, l.written
 	if len(bytes) == 0 {
-		l.held = held{}
+		l.setHeld(held{})
 		l.mu.Unlock()
 		return nil
 	}

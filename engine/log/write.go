@@ -79,7 +79,7 @@ func (l *Log) extend(seg *segment, run Run, last protocol.Batch) error {
 		l.flush.records = append(l.flush.records, record{l.writtenTail(), run})
 	}
 	l.mu.Unlock()
-	if holds && (!s.flusher.holding || held+len(run) >= s.options.DirectSize/2) {
+	if holds && (!s.flusher.holding || held+len(run) >= s.worthAWrite()) {
 		return l.writeHeld(s.flusher.holding)
 	}
 	return nil
