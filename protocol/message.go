@@ -3,6 +3,7 @@ package protocol
 import (
 	"encoding/binary"
 	"iter"
+	"math"
 	"time"
 )
 
@@ -67,9 +68,12 @@ func (h Headers) All() iter.Seq2[[]byte, []byte] {
 
 // cut decodes the first header. Its value is nil if there is none.
 func (h Headers) cut() (name, value []byte, rest Headers) {
-	name, rest = cutString(h)
-	value, rest = cutString(rest)
-	return name, value, rest
+	nameAt, nameEnd := stringAt(h, 0)
+	valueAt, end := stringAt(h, nameEnd)
+	if end > uint64(len(h)) {
+		return nil, nil, nil
+	}
+	return h[nameAt:nameEnd:nameEnd], h[valueAt:end:end], h[end:]
 }
 
 // Get returns the first value of the header with exactly this name.
@@ -198,13 +202,17 @@ func (rs *Records) Next(m *Message) bool {
 }
 
 func (m *Message) readFields(data []byte) (rest []byte, ok bool) {
-	m.Key, rest = cutString(data)
-	m.Tag, rest = cutString(rest)
-	m.ID, rest = cutString(rest)
-	m.Headers, rest = cutString(rest)
-	due, n := binary.Varint(rest)
+	key, keyEnd := stringAt(data, 0)
+	tag, tagEnd := stringAt(data, keyEnd)
+	id, idEnd := stringAt(data, tagEnd)
+	headers, end := stringAt(data, idEnd)
+	if end >= uint64(len(data)) {
+		return nil, false
+	}
+	m.Key, m.Tag, m.ID, m.Headers = data[key:keyEnd:keyEnd], data[tag:tagEnd:tagEnd], data[id:idEnd:idEnd], data[headers:end:end]
+	due, n := binary.Varint(data[end:])
 	m.Due = Due(due)
-	return rest[max(n, 0):], n > 0
+	return data[int(end)+max(n, 0):], n > 0
 }
 
 // Take moves past n records and returns them.
@@ -217,13 +225,14 @@ func (rs *Records) Take(n int) Records {
 	return all[:len(all)-len(*rs)]
 }
 
-// cutString decodes the string at the start of data. If there is none, both results are nil, so that
-// a caller who decodes several checks once.
-func cutString(data []byte) (s, rest []byte) {
-	size, n := binary.Uvarint(data)
-	if n <= 0 || size > uint64(len(data)-n) {
-		return nil, nil
+// stringAt finds the bytes of the string at a position. If there is no whole one, it ends past the data, as
+// does any looked for after it, so a caller checks once. It is small enough to be inlined.
+func stringAt(data []byte, at uint64) (start, end uint64) {
+	for shift := 0; at < uint64(len(data)) && shift < 64; shift += 7 {
+		c := data[at]
+		if at, end = at+1, end|uint64(c&0x7f)<<shift; c < 0x80 {
+			return at, at + min(end, math.MaxUint32)
+		}
 	}
-	end := n + int(size)
-	return data[n:end:end], data[end:]
+	return 0, math.MaxUint64
 }

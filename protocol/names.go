@@ -71,9 +71,16 @@ func isWord(s string) bool {
 
 func isDigit(c byte) bool { return '0' <= c && c <= '9' }
 
+var inHeaderName = func() (allowed [256]bool) {
+	for c := '!'; c <= '~'; c++ {
+		allowed[c] = c != '=' && c != '"' && c != ':'
+	}
+	return allowed
+}()
+
 func isHeaderName(name []byte) bool {
 	for _, c := range name {
-		if c <= ' ' || c > '~' || c == '=' || c == '"' || c == ':' {
+		if !inHeaderName[c] {
 			return false
 		}
 	}
