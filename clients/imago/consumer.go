@@ -53,7 +53,7 @@ type ConsumerConfig struct {
 	// Drain ends the consumer once there is nothing left for it.
 	Drain bool
 
-	// FetchCount and FetchBytes are the most asked for at a time; 0 means 8,192 and 1 MiB. A larger
+	// FetchCount and FetchBytes are the most asked for at a time; 0 means 16,384 and 2 MiB. A larger
 	// message still comes. The consumer asks for no more than it has lately handled in a quarter second.
 	FetchCount, FetchBytes int
 	// BufferBytes stops fetching while so much waits to be handled; 0 means 8 MiB.
@@ -87,7 +87,7 @@ func (config *ConsumerConfig) complete() error {
 		return errNameless
 	}
 	config.Concurrency = cmp.Or(config.Concurrency, 1)
-	config.FetchCount, config.FetchBytes = cmp.Or(config.FetchCount, 8192), cmp.Or(config.FetchBytes, 1<<20)
+	config.FetchCount, config.FetchBytes = cmp.Or(config.FetchCount, 1<<14), cmp.Or(config.FetchBytes, 2<<20)
 	config.BufferBytes = cmp.Or(config.BufferBytes, 8<<20)
 	config.Wait, config.Lease = cmp.Or(config.Wait, longPoll), cmp.Or(config.Lease, 30*time.Second)
 	config.From = new(*cmp.Or(config.From, new(FromLast())))
