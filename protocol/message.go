@@ -204,6 +204,11 @@ func (rs *Records) Next(m *Message) bool {
 func (m *Message) readFields(data []byte) (rest []byte, ok bool) {
 	key, keyEnd := stringAt(data, 0)
 	tag, tagEnd := stringAt(data, keyEnd)
+	const noMore = "\x00\x00\x00" // no id, headers or due time, as is usual; one look spares a chain of three
+	if rest = data[min(tagEnd, uint64(len(data))):]; len(rest) >= len(noMore) && string(rest[:len(noMore)]) == noMore {
+		m.Key, m.Tag, m.ID, m.Headers, m.Due = data[key:keyEnd:keyEnd], data[tag:tagEnd:tagEnd], nil, nil, 0
+		return rest[len(noMore):], true
+	}
 	id, idEnd := stringAt(data, tagEnd)
 	headers, end := stringAt(data, idEnd)
 	if end >= uint64(len(data)) {
