@@ -32,7 +32,7 @@ func parseMode(text string) (imago.Mode, error) {
 }
 
 // fewMessages is a --count so small that a usual fetch would keep many more from other members.
-const fewMessages = 8192
+const fewMessages = 1 << 14
 
 // groupReader prints what a group gives one member.
 type groupReader struct {
