@@ -131,7 +131,11 @@ func (r *delayRig) await(what string, holds func() bool) {
 // idle reports whether the queue has done all that it can at the present time.
 func (r *delayRig) idle() bool {
 	c, ok := r.term.Load().delays.couriers.Load(r.p)
-	return ok && c.(*courier).calls.Load() == 0
+	if !ok { // a term that begins with nothing waiting makes none
+		bounds := r.delayedLog().Bounds()
+		return bounds.First == bounds.Next
+	}
+	return c.(*courier).calls.Load() == 0
 }
 
 func (r *delayRig) awaitDelivered(count int) {
