@@ -56,8 +56,8 @@ func (d *dialer) hangUp() {
 type socket struct {
 	net.Conn
 	renewed    chan struct{}
-	held       atomic.Bool
-	unanswered *time.Timer // closes it
+	held       atomic.Int64 // the longest time for which the next read waits
+	unanswered *time.Timer  // closes it
 }
 
 // answered is called between the handshake and the first reply.
@@ -65,14 +65,19 @@ func (d *dialer) answered(reconnected bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.conn.unanswered.Stop()
-	d.conn.held.Store(reconnected)
+	// A new session has nothing to renew, unless the library is so slow to look that a watch is set first.
+	hold := 50 * time.Millisecond
+	if reconnected {
+		hold = 250 * time.Millisecond
+	}
+	d.conn.held.Store(int64(hold))
 }
 
 func (s *socket) Read(p []byte) (int, error) {
-	if s.held.Swap(false) {
+	if hold := time.Duration(s.held.Swap(0)); hold > 0 {
 		select {
 		case <-s.renewed:
-		case <-time.After(250 * time.Millisecond): // there were no watches, or a login must come first
+		case <-time.After(hold): // there were no watches, or a login must come first
 		}
 	}
 	return s.Conn.Read(p)
