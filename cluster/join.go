@@ -21,7 +21,7 @@ const registryPatience = 30 * time.Second
 
 // Join registers a broker, if its data folder may be part of the shard. It changes nothing in the
 // folder. The caller then opens the engine, with this as its Cluster, OnDamage and KeepDamage, and calls
-// Attach and Start.
+// Attach, Start and Settle.
 func Join(ctx context.Context, fsys disk.FS, options Options) (*Cluster, error) {
 	// Held meanwhile, or a second process on this folder would displace the first one's registration.
 	lock, err := fsys.Lock()

@@ -15,8 +15,9 @@ import (
 
 func expectNumbers(t *testing.T, c *telnet.Conn, topic string, count int) {
 	t.Helper()
-	if got := payloads(c.Ask("GET " + topic + " 0 first max=1000000")); !slices.Equal(got, numbers(0, count)) {
-		t.Fatalf("got %d messages, want 0 to %d in order: %.200q", len(got), count-1, got)
+	reply := c.Ask("GET " + topic + " 0 first max=1000000")
+	if got := payloads(reply); !slices.Equal(got, numbers(0, count)) {
+		t.Fatalf("got %d messages and %q, want 0 to %d in order: %.200q", len(got), reply[len(reply)-1], count-1, got)
 	}
 }
 

@@ -5,15 +5,18 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/imagomq/imago/clients/imagotest"
 	"github.com/imagomq/imago/clients/imagotest/await"
+	"github.com/imagomq/imago/clients/imagotest/telnet"
 	"github.com/imagomq/imago/cluster/node"
 	"github.com/imagomq/imago/conf"
 	"github.com/imagomq/imago/protocol"
@@ -56,6 +59,42 @@ func TestAStandaloneBrokerJoinsAndTheClusterGrows(t *testing.T) {
 	if report := askRows[protocol.TopicReport](t, conn, "TOPIC LIST")[0]; !slices.Equal(report.Unreachable, []string{"b"}) {
 		t.Errorf("the shard that is down is not named: %+v", report)
 	}
+}
+
+// Clients that wait at the door are let in only when the folder's topics, and the file's, belong to the shard.
+func TestRequestsThatMeetAStandaloneBrokerAsItJoins(t *testing.T) {
+	t.Parallel()
+	b := imagotest.Start(t)
+	publish(t, dial(t, b), "t key=k", 0, 3)
+	b.Stop()
+
+	var waiting sync.WaitGroup
+	defer waiting.Wait()
+	for request, want := range map[string]string{
+		"GET t 0 0 max=1":           "+OK count=1",
+		"FIND t key=k max=1":        "+OK count=1",
+		"PULL t g from=first max=1": "+OK count=1",
+		"PUB u partition=3 :x":      "+OK partition=3 offset=0",
+		"TOPIC INFO t":              "+OK",
+		"PUB t key=k :late":         "+OK partition=0 offset=3",
+	} {
+		addr := b.Addr
+		waiting.Go(func() {
+			await.Until(t, "the broker listens", func() bool {
+				conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", addr)
+				return err == nil && conn.Close() == nil
+			})
+			reply := telnet.Dial(t, addr).Ask(request)
+			if got := reply[len(reply)-1]; !strings.HasPrefix(got, want) {
+				t.Errorf("%s: got %s, want %s", request, got, want)
+			}
+		})
+	}
+	b.Restart(newCluster(t).member(1, "a"), imagotest.WithConfig(func(config *conf.Config) {
+		listed := conf.Topic{Name: "u", Settings: protocol.DefaultTopicSettings()}
+		listed.Settings.Partitions = 4
+		config.Topics = append(config.Topics, listed)
+	}))
 }
 
 func TestRetiringAShard(t *testing.T) {

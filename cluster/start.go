@@ -8,10 +8,11 @@ import (
 
 	"github.com/imagomq/imago/cluster/registry"
 	"github.com/imagomq/imago/cluster/shard"
+	"github.com/imagomq/imago/engine"
 )
 
-// Start takes up the broker's role, once other brokers can reach it. It waits a little for the broker
-// to be a master that commits or a replica in sync, so that a rolling restart can go on at once.
+// Start takes up the broker's role, and comes before it serves. It waits for the shard to be founded
+// and to have the folder's topics, as until then a request has no shard to go to.
 func (c *Cluster) Start(ctx context.Context) error {
 	c.catalog.markAll()
 	c.observe()
@@ -19,12 +20,18 @@ func (c *Cluster) Start(ctx context.Context) error {
 	for _, run := range []func(){c.runControl, c.catalog.run, c.runRepairs, c.boundSyncs, c.adopt} {
 		c.spawn(run)
 	}
+	return c.awaitUnlessRefused(ctx, c.patience(), func() bool {
+		_, founded := c.Brokers()[c.options.Shard]
+		return founded && !c.adopting.Load() &&
+			!slices.ContainsFunc(c.broker.Topics(), func(t *engine.Topic) bool { return isUnadopted(t.Definition()) })
+	})
+}
 
-	ctx, cancel := context.WithTimeout(ctx, c.lag()+time.Second)
-	defer cancel()
-	_ = c.planChanged.Wait(ctx, func() bool { return c.currentPlan().Refusal != nil || c.isSettled() })
-	if refusal := c.currentPlan().Refusal; refusal != nil {
-		return refusal
+// Settle, once other brokers can reach this one, waits a little for it to be a master that commits or
+// a replica in sync, so that a rolling restart can go on at once.
+func (c *Cluster) Settle(ctx context.Context) error {
+	if err := c.awaitUnlessRefused(ctx, c.lag()+time.Second, c.isSettled); err != nil {
+		return err
 	}
 	c.catalog.syncPending()
 	for _, report := range c.Status() {
@@ -33,6 +40,14 @@ func (c *Cluster) Start(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// awaitUnlessRefused fails only if the broker can have no part in its shard.
+func (c *Cluster) awaitUnlessRefused(ctx context.Context, limit time.Duration, holds func() bool) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	_ = c.planChanged.Wait(ctx, func() bool { return c.currentPlan().Refusal != nil || holds() })
+	return c.currentPlan().Refusal
 }
 
 // boundSyncs keeps a long sync.interval from making a sound broker look too slow to stay in sync.

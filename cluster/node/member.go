@@ -69,11 +69,21 @@ func (n *Node) startMember(ctx context.Context) error {
 	if err := n.cluster.Start(ctx); err != nil {
 		return err
 	}
+	return n.createMissingTopics(ctx) // before a client can, with the settings of "*"
+}
+
+func (n *Node) settleMember(ctx context.Context) error {
+	if n.cluster == nil {
+		return nil
+	}
+	if err := n.cluster.Settle(ctx); err != nil {
+		return err
+	}
 	n.onShutdown(func(ctx context.Context) error {
 		n.cluster.StepDown(ctx)
 		return nil
 	})
-	return n.createMissingTopics(ctx)
+	return nil
 }
 
 // createMissingTopics is what a start does with the topics of the file in a cluster. ZooKeeper's

@@ -60,7 +60,7 @@ func Start(ctx context.Context, config conf.Config, options Options) (*Node, err
 	n := &Node{options: options, config: config, logger: cmp.Or(options.Logger, slog.New(slog.DiscardHandler))}
 	n.web = newWeb(n)
 	n.reloadMu.Lock() // clients are served before the last step, and a RELOAD must wait for it
-	for _, step := range []func(context.Context) error{n.loadTLS, n.listen, n.openBroker, n.createTopics, n.openNATS, n.serve, n.startMember, n.linkNATS, n.web.start} {
+	for _, step := range []func(context.Context) error{n.loadTLS, n.listen, n.openBroker, n.createTopics, n.openNATS, n.startMember, n.serve, n.settleMember, n.linkNATS, n.web.start} {
 		if err := step(ctx); err != nil {
 			n.reloadMu.Unlock()
 			return nil, errors.Join(err, n.Shutdown(context.WithoutCancel(ctx)))
