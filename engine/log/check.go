@@ -184,9 +184,9 @@ func (c *checker) replay() error {
 		return nil
 	}
 	for _, generation := range []uint64{saved.generation, saved.generation + 1} {
-		holes, err := c.journal.Replay(generation, func(body []byte) error { return eachRecord(body, note) })
+		holes, err := replayJournal(c.journal, generation, note)
 		if err != nil {
-			return fmt.Errorf("reading the journal: %w", err)
+			return err
 		}
 		c.holes = append(c.holes, holes...)
 	}

@@ -147,3 +147,14 @@ func TestAnIdleStoreGivesBackTheRoomThatItSetAside(t *testing.T) {
 		t.Fatalf("the reserve has %d bytes", size)
 	}
 }
+
+func TestWhatIsHeldSurvivesAKillDuringACheckpointAndTheLossOfTheLastOne(t *testing.T) {
+	r := newWideRig(t, Options{})
+	r.fillWide(5)
+	must(r.beginCheckpoint())
+	r.fillWide(2)
+	killed := r.disk.Kill()
+	check(t, killed.Remove(checkpointName))
+	r.start(killed)
+	r.expectWide(7)
+}

@@ -23,8 +23,9 @@ import (
 //	damage before it, a short or missing file    reported and left in place; both sides still read,
 //	                                             and its offsets are never used again
 //	damage in the journal                        reported; what the segments lack is damage as above
-//	no sound checkpoint                          reported; every segment is walked, and only what
-//	                                             follows the last sound batch is cut
+//	no sound checkpoint                          reported; the journal fills the segments that are
+//	                                             there, all are walked, and only what follows the
+//	                                             last sound batch is cut
 //	an unfinished DropTopic or Rewind            finished
 //	an index that is missing or wrong            nothing here; readers rebuild it
 //	a newer format                               refused by name, before anything is written
@@ -87,10 +88,15 @@ func (s *Store) recoverLogs() error {
 		return err
 	}
 	unplaced := r.unsure
+	if r.unsure && generation > 0 {
+		if _, err := replayJournal(s.flusher.journal, generation-1, r.refill); err != nil {
+			return err
+		}
+	}
 	for _, g := range []uint64{generation, generation + 1} {
-		lost, err := s.flusher.journal.Replay(g, func(body []byte) error { return eachRecord(body, r.replay) })
+		lost, err := replayJournal(s.flusher.journal, g, r.replay)
 		if err != nil {
-			return fmt.Errorf("replaying the journal: %w", err)
+			return err
 		}
 		for _, hole := range lost {
 			unplaced = true
@@ -244,9 +250,13 @@ func (r *recovery) closeFiles() {
 	}
 }
 
+func (l *recovering) search(base uint64) (i int, found bool) {
+	return slices.BinarySearchFunc(l.segments, base, func(seg *segment, base uint64) int { return cmp.Compare(seg.base, base) })
+}
+
 // segment finds or adds the segment with this base.
 func (l *recovering) segment(base uint64) *segment {
-	i, found := slices.BinarySearchFunc(l.segments, base, func(seg *segment, base uint64) int { return cmp.Compare(seg.base, base) })
+	i, found := l.search(base)
 	if !found {
 		l.segments = slices.Insert(l.segments, i, &segment{base: base})
 	}
@@ -259,6 +269,22 @@ func (r *recovery) replay(id ID, end tail, data []byte) error {
 		return err
 	}
 	l.vouched = end
+	return l.restore(end, data)
+}
+
+// refill replays a generation whose checkpoint may not have been finished. If it was, retention may have
+// removed segments since, so none is made. A Rewind or a DropTopic leaves nothing in that generation.
+func (r *recovery) refill(id ID, end tail, data []byte) error {
+	if l := r.logs[id]; l != nil {
+		if _, found := l.search(end.base); found {
+			return l.restore(end, data)
+		}
+	}
+	return nil
+}
+
+// restore writes the bytes that come just before a tail.
+func (l *recovering) restore(end tail, data []byte) error {
 	if len(data) == 0 {
 		return nil
 	}

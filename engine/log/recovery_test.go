@@ -261,6 +261,28 @@ func TestLostCheckpoint(t *testing.T) {
 	}
 }
 
+func TestALostCheckpointBringsBackNothingThatWasRemoved(t *testing.T) {
+	for name, test := range map[string]struct {
+		remove func(*rig) error
+		want   span
+	}{
+		"by retention": {func(r *rig) error { r.log(orders).Trim(10); return r.Sweep() }, span{10, 35}},
+		"by a rewind":  {func(r *rig) error { return r.Rewind(map[*Log]uint64{r.Log(orders): 25}) }, span{0, 25}},
+		"with a topic": {func(r *rig) error { return r.DropTopic(orders.Topic) }, span{}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, Options{})
+			r.fill(orders, 35)
+			check(t, test.remove(r))
+			left, killed := must(listSegments(r.disk, r.Log(orders).Dir())), r.disk.Kill()
+			check(t, killed.Remove(checkpointName))
+			r.start(killed)
+			r.expect(orders, test.want)
+			r.expectSegments(left...)
+		})
+	}
+}
+
 func TestRefusedFolders(t *testing.T) {
 	for identity, want := range map[string]string{
 		`{"format":2,"storage_id":"x"}`: "says format 2",
