@@ -27,8 +27,8 @@ func (c *Cluster) Start(ctx context.Context) error {
 	})
 }
 
-// Settle, once other brokers can reach this one, waits a little for it to be a master that commits or
-// a replica in sync, so that a rolling restart can go on at once.
+// Settle comes once other brokers can reach this one. It waits a little for it to be a master that commits
+// or a replica in sync, so that a rolling restart can go on at once.
 func (c *Cluster) Settle(ctx context.Context) error {
 	if err := c.awaitUnlessRefused(ctx, c.lag()+time.Second, c.isSettled); err != nil {
 		return err

@@ -74,10 +74,11 @@ func (s *Space) Cover(size int64) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	size += s.reserve // so that it grows seldom
-	if !s.HasRoom(2*size) || s.takeReserve(size) != nil {
+	growth := size - s.covered.Load()
+	if !s.HasRoom(size+growth) || s.takeReserve(size) != nil {
 		return false
 	}
-	s.free.Add(-size) // at most, until the next look
+	s.free.Add(-growth)
 	return true
 }
 
