@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"runtime"
 	"slices"
 	"strconv"
 	"sync"
@@ -232,10 +233,13 @@ func (f *feed) accept(ctx context.Context, s *seat, reply *Reply) error {
 	for i := 0; err == nil && i < len(ranges); i++ {
 		err = f.readRange(ctx, got, id, ranges[i])
 	}
-	if err == nil {
-		k.inbox.add(got)
+	if err != nil {
+		return err
 	}
-	return err
+	if k.inbox.add(got); got.size < smallWrite {
+		runtime.Gosched() // so that a handler need not wait while the next PULL is written
+	}
+	return nil
 }
 
 // hear passes on what a reply says besides its messages.
