@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io/fs"
-	"path/filepath"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -28,14 +26,7 @@ var publishingBesideColdRead = &work{"bulk publish beside a cold read", func(r *
 		return nil, err
 	}
 	before, broker := l.Sent(), r.servers.nodes[0]
-	broker.kill() // its mappings would keep the pages
-	err = filepath.WalkDir(r.folder, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return err
-		}
-		return evict(path)
-	})
-	if err := cmp.Or(err, r.revive(broker)); err != nil {
+	if err := cmp.Or(killAndEvict(broker, r.folder), r.revive(broker)); err != nil {
 		return nil, err
 	}
 	writer, err := r.connect()

@@ -3,8 +3,10 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"io/fs"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -17,6 +19,7 @@ import (
 // store is a broker's data that is too large to make for each run. Between runs its broker is dead.
 type store struct {
 	broker *process
+	folder string
 	load   *load.Load
 	count  int // of its first sender's messages
 }
@@ -25,11 +28,13 @@ type store struct {
 const (
 	restart = iota
 	firstLookUp
-	lookUp
+	coldLookUp
+	warmLookUp
 )
 
 // storing kills a broker that holds so many bytes, each message with its own key, and has just
-// taken more. It times the restart, until a publish and a read succeed, and then look-ups by key.
+// taken more. It times the restart, until a publish and a read succeed, and then look-ups by key: from an
+// empty page cache, and once more. Left to itself, the system would keep more of a small store than of a large.
 func storing(size uint64) *work {
 	return &work{humanize.Bytes(size) + " stored", func(r *run) ([]float64, error) {
 		s, c, err := r.openStore(size)
@@ -40,8 +45,10 @@ func storing(size uint64) *work {
 		if err := fill(r.ctx, c, s.load, r.stored/1000); err != nil {
 			return nil, err
 		}
-		s.broker.kill()
-		c.close()
+		err = killAndEvict(s.broker, s.folder)
+		if c.close(); err != nil {
+			return nil, err
+		}
 		seconds, err := r.timed(func() (err error) {
 			if c, err = r.reviveStore(s); err != nil {
 				return err
@@ -54,13 +61,32 @@ func storing(size uint64) *work {
 		if err != nil {
 			return nil, err
 		}
-		times, err := s.lookUps(r, c)
+		numbers := make([]int, 51)
+		for i := range numbers {
+			numbers[i] = rand.N(s.count)
+		}
+		cold, err := s.lookUps(r, c, numbers)
 		if err != nil {
 			return nil, err
 		}
-		first := times[0]
-		return []float64{seconds, first.Seconds(), load.Percentile(times, 50).Seconds()}, s.verifyFrom(r, c, before)
+		warm, err := s.lookUps(r, c, numbers)
+		first := cold[0]
+		return []float64{
+			restart: seconds, firstLookUp: first.Seconds(),
+			coldLookUp: load.Percentile(cold, 50).Seconds(), warmLookUp: load.Percentile(warm, 50).Seconds(),
+		}, cmp.Or(err, s.verifyFrom(r, c, before))
 	}}
+}
+
+// killAndEvict drops a broker's folder from the page cache, where its mappings would keep it.
+func killAndEvict(broker *process, folder string) error {
+	broker.kill()
+	return filepath.WalkDir(folder, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		return evict(path)
+	})
 }
 
 // openStore starts the store's broker, and on the first run fills the store and checks all of it.
@@ -88,7 +114,7 @@ func (r *run) openStore(size uint64) (*store, *goClient, error) {
 	if err := fill(r.ctx, conns[0], l, size); err != nil {
 		return nil, nil, err
 	}
-	r.stores[size] = &store{r.servers.nodes[0], l, l.Sent()}
+	r.stores[size] = &store{r.servers.nodes[0], folder, l, l.Sent()}
 	return r.stores[size], conns[0].(*goClient), verify(r.ctx, conns[0], l)
 }
 
@@ -113,12 +139,12 @@ func (s *store) verifyFrom(r *run, c *goClient, offset int) error {
 	return err
 }
 
-// lookUps times the finding of random keys.
-func (s *store) lookUps(r *run, c *goClient) ([]time.Duration, error) {
-	times := make([]time.Duration, 21)
+// lookUps times the finding of some messages by their keys.
+func (s *store) lookUps(r *run, c *goClient, numbers []int) ([]time.Duration, error) {
+	times := make([]time.Duration, len(numbers))
 	_, err := r.timed(func() error {
-		for i := range times {
-			number, began := rand.N(s.count), time.Now()
+		for i, number := range numbers {
+			began := time.Now()
 			found, err := c.Find(r.ctx, topic, imago.Query{Key: string(load.AppendKey(nil, uint64(number)))})
 			if times[i] = time.Since(began); err != nil || len(found) != 1 || found[0].Offset != uint64(number) {
 				return cmp.Or(err, fmt.Errorf("the key of message %d did not find it alone, but %d messages", number, len(found)))
