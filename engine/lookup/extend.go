@@ -89,13 +89,14 @@ func (x *Index) save(p *piece, entries []uint64) error {
 
 // merge makes one of a piece and those before it that are not much larger.
 func (x *Index) merge(at int) error {
+	const fewTerms = 512
 	pieces := *x.pieces.Load()
 	last, start := pieces[at], at
 	terms := int(last.Terms)
 	for ; start > 0 && !last.isDamage; start-- {
 		earlier := pieces[start-1]
 		if n := int(earlier.Terms); earlier.segment != last.segment || earlier.isDamage || last.Next-earlier.From > positionMask ||
-			n > 2*terms+bucketTerms || n+terms > x.all.limits.PieceTerms {
+			n > 2*terms+fewTerms || n+terms > x.all.limits.PieceTerms {
 			break
 		}
 		terms += int(earlier.Terms)

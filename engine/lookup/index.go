@@ -31,8 +31,8 @@ type Limits struct {
 	BloomBits    int // for each term
 }
 
-// DefaultLimits make a bloom filter wrong about once in sixty, and the table behind it once in a million.
-var DefaultLimits = Limits{PieceTerms: 1 << 20, PieceBytes: 128 << 20, DigestPieces: 16, Files: fileShare(), HashBits: hashBits, BloomBits: 10}
+// DefaultLimits make a bloom filter wrong about once in two hundred, and the table behind it once in a million.
+var DefaultLimits = Limits{PieceTerms: 1 << 20, PieceBytes: 128 << 20, DigestPieces: 16, Files: fileShare(), HashBits: hashBits, BloomBits: 14}
 
 // fileShare leaves nearly all of the process's descriptors to connections and segments.
 func fileShare() int {

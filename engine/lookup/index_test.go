@@ -308,7 +308,7 @@ func TestTheBloomFiltersAreSeldomWrong(t *testing.T) {
 			wrong++
 		}
 	}
-	if wrong > count/45 {
+	if wrong > count/160 {
 		t.Errorf("%d of %d absent keys pass", wrong, count)
 	}
 }

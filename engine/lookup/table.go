@@ -36,10 +36,10 @@ type header struct {
 }
 
 const (
-	format      = 2
+	format      = 3
 	headerSize  = 44
 	bloomAt     = 16  // in a summary
-	bucketTerms = 512 // at most, on average
+	bucketTerms = 128 // at most, on average
 	entrySize   = 8
 )
 
@@ -60,7 +60,7 @@ func (h *header) entryAt(i uint32) int { return h.summaryAt(h.buckets()) + entry
 func (h *header) size() int64 { return int64(h.entryAt(h.Terms)) }
 
 // bloomBits are an entry's bits in a filter of so many bytes.
-func bloomBits(entry uint64, size int) (set [3]int) {
+func bloomBits(entry uint64, size int) (set [4]int) {
 	entry &^= positionMask
 	for i := range set {
 		entry *= mixer
