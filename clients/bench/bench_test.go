@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -20,14 +21,18 @@ func TestTinyComparison(t *testing.T) {
 	data, reports := t.TempDir(), t.TempDir()
 	markdown, chart := filepath.Join(reports, "table.md"), filepath.Join(reports, "chart.svg")
 	var out bytes.Buffer
-	args := []string{"-quick", "-time=20ms", "-stored=2MB", "-rows=1,2,5,8,9,10,17,19", "-dir", data, "-markdown", markdown, "-svg", chart}
+	rows, targets := "1,2,5,8,9,10,19", 11
+	if runtime.GOOS == "linux" { // see evict
+		rows, targets = rows+",17", targets+4
+	}
+	args := []string{"-quick", "-time=20ms", "-stored=2MB", "-rows", rows, "-dir", data, "-markdown", markdown, "-svg", chart}
 	if err := bench(t.Context(), args, &out, t.Output()); err != nil {
 		t.Fatal(err)
 	}
 	table, _ := os.ReadFile(markdown)
 	for _, text := range []string{out.String(), string(table)} {
-		if verdicts := regexp.MustCompile(` (met|MISSED)\b`).FindAllString(text, -1); len(verdicts) != 14 {
-			t.Errorf("got %d verdicts, want 14:\n%s", len(verdicts), text)
+		if verdicts := regexp.MustCompile(` (met|MISSED)\b`).FindAllString(text, -1); len(verdicts) != targets {
+			t.Errorf("got %d verdicts, want %d:\n%s", len(verdicts), targets, text)
 		}
 	}
 	var drawing struct {
