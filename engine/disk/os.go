@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -17,6 +18,13 @@ const (
 	fileMode = 0o640
 	dirMode  = 0o750
 )
+
+// FileSizeLimit is the size past which the process may not write a file, or math.MaxInt64.
+func FileSizeLimit() int64 {
+	limit := unix.Rlimit{Cur: math.MaxInt64}
+	_ = unix.Getrlimit(unix.RLIMIT_FSIZE, &limit) // else there is none
+	return int64(min(limit.Cur, math.MaxInt64))
+}
 
 // OS is a folder of the real file system.
 type OS struct {

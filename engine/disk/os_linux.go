@@ -3,6 +3,7 @@ package disk
 import (
 	"errors"
 	"io/fs"
+	"math"
 
 	"golang.org/x/sys/unix"
 )
@@ -19,6 +20,9 @@ func (f osFile) StartSync(offset, size int64) {
 
 // BypassCache turns on direct I/O only where the file system states an alignment that BlockSize meets.
 func (f osFile) BypassCache() {
+	if FileSizeLimit() < math.MaxInt64 {
+		return // a direct write that the limit cuts inside a block fails as invalid, and not for lack of room
+	}
 	var stat unix.Statx_t
 	err := unix.Statx(int(f.Fd()), "", unix.AT_EMPTY_PATH, unix.STATX_DIOALIGN, &stat)
 	if err == nil && stat.Mask&unix.STATX_DIOALIGN != 0 && stat.Dio_offset_align != 0 && max(stat.Dio_offset_align, stat.Dio_mem_align) <= BlockSize {

@@ -12,33 +12,44 @@ import (
 	"github.com/imagomq/imago/protocol"
 )
 
-// The limit is the whole process's, so the test runs itself again as a child.
-func TestRealFileSizeLimit(t *testing.T) {
+const (
+	fitInLimit = 200
+	sizeLimit  = fitInLimit*batchSize + batchSize/2 // which is inside a block
+)
+
+// underSizeLimit calls use with a folder, under a limit on file size until lift is called. The limit is the
+// whole process's, so the test runs itself again as a child. Only the parent gets the folder back.
+func underSizeLimit(t *testing.T, limit uint64, use func(t *testing.T, fsys disk.FS, lift func())) (dir string, isParent bool) {
 	const variable = "IMAGO_TEST_LIMITED_FOLDER"
 	if dir := os.Getenv(variable); dir != "" {
-		publishThroughLimit(t, must(disk.OpenOS(dir)))
-		return
+		var unlimited unix.Rlimit
+		check(t, unix.Getrlimit(unix.RLIMIT_FSIZE, &unlimited))
+		check(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: limit, Max: unlimited.Max}))
+		lift := func() { check(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &unlimited)) }
+		defer lift()
+		use(t, must(disk.OpenOS(dir)), lift)
+		return "", false
 	}
-	dir := t.TempDir()
+	dir = t.TempDir()
 	child := exec.CommandContext(t.Context(), must(os.Executable()), "-test.run=^"+t.Name()+"$", "-test.timeout=1m")
 	child.Env = append(os.Environ(), variable+"="+dir)
 	if output, err := child.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
+	}
+	return dir, true
+}
+
+func TestRealFileSizeLimit(t *testing.T) {
+	dir, isParent := underSizeLimit(t, sizeLimit, publishThroughLimit)
+	if !isParent {
+		return
 	}
 	if report := must(checkStore(disk.ReadOnlyOS(dir), nil)); len(report.Findings) > 0 || report.Messages != fitInLimit+1 {
 		t.Fatalf("the folder is %+v", report)
 	}
 }
 
-const (
-	sizeLimit  = 5 * disk.BlockSize
-	fitInLimit = sizeLimit / batchSize
-)
-
-func publishThroughLimit(t *testing.T, fsys disk.FS) {
-	var unlimited unix.Rlimit
-	check(t, unix.Getrlimit(unix.RLIMIT_FSIZE, &unlimited))
-	check(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: sizeLimit, Max: unlimited.Max}))
+func publishThroughLimit(t *testing.T, fsys disk.FS, lift func()) {
 	s := must(Open(fsys, Options{Reserve: 4 << 10}))
 	l := s.Log(orders)
 	publishUpTo := func(next uint64) error {
@@ -56,8 +67,26 @@ func publishThroughLimit(t *testing.T, fsys disk.FS) {
 	}
 	expectLog(t, l, span{0, fitInLimit})
 
-	check(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &unlimited))
+	lift()
 	check(t, publishUpTo(fitInLimit+1))
 	expectLog(t, l, span{0, fitInLimit + 1})
 	check(t, s.Close())
+}
+
+func TestAWideRoundPromisesNothingThatASegmentMayNotGrowToTake(t *testing.T) {
+	const limit = 1 << 20
+	underSizeLimit(t, limit, func(t *testing.T, fsys disk.FS, _ func()) {
+		s := must(open(fsys, Options{Reserve: 4 << 10}))
+		writer := must(s.Begin(t.Context(), 1))
+		check(t, writer.Append(s.Log(orders), batchOf(make([]byte, limit-batchSize))))
+		check(t, s.Sync())
+		for partition := range uint32(wide) {
+			check(t, writer.Append(s.Log(ID{Topic: orders.Topic, Partition: partition}), batchOf(payloadAt(0))))
+		}
+		if err := s.Checkpoint(); !disk.IsFull(err) {
+			t.Fatalf("writing past the limit gives %v", err)
+		}
+		check(t, s.recover())
+		check(t, s.Close())
+	})
 }

@@ -3,7 +3,11 @@ package log
 import (
 	"cmp"
 	"log/slog"
+	"math"
 	"time"
+
+	"github.com/imagomq/imago/engine/disk"
+	"github.com/imagomq/imago/protocol"
 )
 
 // Options configure a Store. A zero field takes its default.
@@ -59,6 +63,9 @@ func (o Options) withDefaults() Options {
 	o.MaxMappings = cmp.Or(o.MaxMappings, 2048)
 	o.Parallelism = cmp.Or(o.Parallelism, 16)
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	if disk.FileSizeLimit() < protocol.MaxSegment {
+		o.WideRound = math.MaxInt // no reserve makes room for held bytes in a file that may not grow
+	}
 	if o.Now == nil {
 		o.Now = time.Now
 	}
