@@ -53,7 +53,7 @@ func (s *Space) Refresh() error {
 	if err != nil {
 		return err
 	}
-	if !s.reserved.Load() && free >= 2*s.reserve {
+	if !s.reserved.Load() && free+s.leftCovered() >= 2*s.reserve {
 		if err := s.takeReserve(0); err != nil && !IsFull(err) {
 			return err
 		}
@@ -64,6 +64,17 @@ func (s *Space) Refresh() error {
 	s.free.Store(free)
 	s.lookBefore.Store(free - (free-2*s.reserve)/8)
 	return nil
+}
+
+// leftCovered is the space that an earlier run set aside, and that taking the reserve gives back.
+func (s *Space) leftCovered() int64 {
+	f, err := s.fs.Open(reserveName)
+	if err != nil {
+		return 0
+	}
+	defer f.Close()
+	size, _ := f.Size() // or none
+	return max(0, size-s.reserve)
 }
 
 // Cover reports whether giving up the reserve would make room for size bytes besides it.

@@ -158,3 +158,31 @@ func TestWhatIsHeldSurvivesAKillDuringACheckpointAndTheLossOfTheLastOne(t *testi
 	r.start(killed)
 	r.expectWide(7)
 }
+
+// overfill sets room aside for what is held, and then leaves too little of the disk for a publish.
+func (r *rig) overfill() {
+	r.t.Helper()
+	r.fillWide(5)
+	check(r.t, r.Checkpoint())
+	r.disk.SetCapacity(plenty - must(r.disk.Free()) + r.options.Reserve)
+	if check(r.t, r.space.Refresh()); r.Admit(0) == nil {
+		r.t.Fatal("the disk is not full")
+	}
+}
+
+func TestAFullDiskGetsBackTheRoomThatWasSetAside(t *testing.T) {
+	for name, next := range map[string]func(*rig){
+		"after a stop": func(r *rig) { r.restart(func() {}) },
+		"after a kill": func(r *rig) { r.start(r.disk.Kill()) },
+		"while acks go on": func(r *rig) {
+			r.fill(orders, 1)
+			check(t, r.upkeep(false))
+		},
+	} {
+		r := newWideRig(t, Options{})
+		r.overfill()
+		if next(r); r.Admit(0) != nil {
+			t.Errorf("%s, publishes are refused and the reserve has %d bytes", name, len(must(disk.ReadFile(r.disk, "reserve"))))
+		}
+	}
+}

@@ -63,14 +63,14 @@ func (s *Store) restIfIdle() error {
 	defer s.flushMu.Unlock()
 	f := &s.flusher
 	idle := !f.wroteLately && s.failed() == nil
-	if f.wroteLately = false; !idle {
-		return nil
+	if f.wroteLately = false; idle {
+		if err := f.journal.Rest(); err != nil {
+			return s.fail(err)
+		}
 	}
-	if err := f.journal.Rest(); err != nil {
-		return s.fail(err)
+	// Acks may keep a full disk from ever being idle.
+	if s.held.Load() == 0 && (idle || !s.space.HasRoom(0)) {
+		return s.space.Uncover()
 	}
-	if s.held.Load() > 0 {
-		return nil
-	}
-	return s.space.Uncover()
+	return nil
 }
