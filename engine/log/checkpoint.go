@@ -59,7 +59,7 @@ func (s *Store) capture(generation uint64) *pendingCheckpoint {
 		if len(l.segments) > 0 {
 			c.logs, c.owners = append(c.logs, l.state()), append(c.owners, l)
 		}
-		if l.dirty.any() || len(l.held.bytes) > 0 {
+		if l.dirty.any() || l.held.cost() > 0 {
 			c.dirty = append(c.dirty, l)
 		}
 		l.mu.Unlock()

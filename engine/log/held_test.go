@@ -186,3 +186,20 @@ func TestAFullDiskGetsBackTheRoomThatWasSetAside(t *testing.T) {
 		}
 	}
 }
+
+func TestALogThatWritesDuringACheckpointAndGoesQuietGivesBackItsMemory(t *testing.T) {
+	r := newWideRig(t, Options{DirectSize: 20 * batchSize})
+	r.fillWide(1)
+	r.disk.SetHook(func(op disktest.Op) error {
+		if op.Kind == disktest.Write && op.Path == r.segmentPath(0) {
+			r.disk.SetHook(nil)
+			r.fillWide(9)
+		}
+		return nil
+	})
+	check(t, r.Checkpoint())
+	check(t, r.upkeep(true))
+	if r.expectWide(10); r.held.Load() != 0 {
+		t.Fatalf("%d bytes are still held", r.held.Load())
+	}
+}
