@@ -203,3 +203,21 @@ func TestALogThatWritesDuringACheckpointAndGoesQuietGivesBackItsMemory(t *testin
 		t.Fatalf("%d bytes are still held", r.held.Load())
 	}
 }
+
+func TestCheckFindsWhatIsHeldWhereAStartWithNoCheckpointWould(t *testing.T) {
+	r := newWideRig(t, Options{})
+	r.fillWide(5)
+	must(r.beginCheckpoint())
+	r.fillWide(2)
+	killed := r.disk.Kill()
+	check(t, killed.Remove(checkpointName))
+	report := must(checkStore(killed, nil))
+	for _, f := range report.Findings {
+		if f.Damage && f.File != checkpointName {
+			t.Error(f)
+		}
+	}
+	if report.Messages != 7*wide {
+		t.Errorf("%d messages are sound", report.Messages)
+	}
+}

@@ -276,6 +276,11 @@ func TestALostCheckpointBringsBackNothingThatWasRemoved(t *testing.T) {
 			check(t, test.remove(r))
 			left, killed := must(listSegments(r.disk, r.Log(orders).Dir())), r.disk.Kill()
 			check(t, killed.Remove(checkpointName))
+			for _, f := range must(checkStore(killed, nil)).Findings {
+				if f.File != checkpointName {
+					t.Error(f)
+				}
+			}
 			r.start(killed)
 			r.expect(orders, test.want)
 			r.expectSegments(left...)
