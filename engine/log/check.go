@@ -183,26 +183,8 @@ func (c *checker) replay() error {
 		}
 		return nil
 	}
-	refill := func(id ID, end tail, data []byte) error { // as a recovery does, and so only segments that are there
-		f, err := c.fs.Open(path.Join(topicsDir, id.String(), segmentName(end.base, segmentSuffix)))
-		if err != nil {
-			return nil // checkLog reports one that cannot be read
-		}
-		return errors.Join(note(id, end, data), f.Close())
-	}
-	if saved.lost != nil && saved.generation > 0 {
-		if _, err := replayJournal(c.journal, saved.generation-1, refill); err != nil {
-			return err
-		}
-	}
-	for _, generation := range []uint64{saved.generation, saved.generation + 1} {
-		holes, err := replayJournal(c.journal, generation, note)
-		if err != nil {
-			return err
-		}
-		c.holes = append(c.holes, holes...)
-	}
-	return nil
+	c.holes, err = saved.replay(c.fs, c.journal, note)
+	return err
 }
 
 func (c *checker) promiseOf(id ID) *promise {

@@ -3,6 +3,8 @@ package log
 import (
 	"errors"
 	"fmt"
+	"path"
+	"slices"
 
 	"github.com/imagomq/imago/engine/disk"
 )
@@ -116,4 +118,33 @@ func readCheckpoint(fsys disk.FS, journal *disk.Journal) (c *checkpoint, err err
 		return nil, fmt.Errorf("%s: %w", checkpointName, err)
 	}
 	return c, nil
+}
+
+// replay gives apply the journal's records that follow the checkpoint, and returns the damage among them.
+//
+// If the checkpoint is lost, the generation before the newest may be needed too. If it is not, retention may
+// have removed segments since, so it fills only those that are there. A Rewind or a DropTopic leaves it empty.
+func (c *checkpoint) replay(fsys disk.FS, journal *disk.Journal, apply func(id ID, end tail, data []byte) error) (holes []disk.Hole, err error) {
+	listed := map[ID][]segmentFile{}
+	fill := func(id ID, end tail, data []byte) (err error) {
+		if _, ok := listed[id]; !ok {
+			listed[id], err = listSegments(fsys, path.Join(topicsDir, id.String()))
+		}
+		if err != nil || !slices.ContainsFunc(listed[id], func(file segmentFile) bool { return file.base == end.base }) {
+			return err
+		}
+		return apply(id, end, data)
+	}
+	if c.lost != nil && c.generation > 0 {
+		_, err = journal.Replay(c.generation-1, func(body []byte) error { return eachRecord(body, fill) })
+	}
+	for g := c.generation; g <= c.generation+1 && err == nil; g++ {
+		var found []disk.Hole
+		found, err = journal.Replay(g, func(body []byte) error { return eachRecord(body, apply) })
+		holes = append(holes, found...)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("replaying the journal: %w", err)
+	}
+	return holes, nil
 }

@@ -2,9 +2,7 @@ package log
 
 import (
 	"errors"
-	"fmt"
 
-	"github.com/imagomq/imago/engine/disk"
 	"github.com/imagomq/imago/protocol"
 )
 
@@ -55,15 +53,6 @@ func (s *Store) journalRecord(id ID, end tail, data []byte) {
 }
 
 var errMalformed = errors.New("its checksum is right and its contents are not; it may be from a newer imago")
-
-// replayJournal gives each record of a generation to apply, and returns the damage that it stepped over.
-func replayJournal(journal *disk.Journal, generation uint64, apply func(id ID, end tail, data []byte) error) ([]disk.Hole, error) {
-	holes, err := journal.Replay(generation, func(body []byte) error { return eachRecord(body, apply) })
-	if err != nil {
-		return nil, fmt.Errorf("replaying the journal: %w", err)
-	}
-	return holes, nil
-}
 
 func eachRecord(body []byte, apply func(id ID, end tail, data []byte) error) error {
 	for len(body) > 0 {

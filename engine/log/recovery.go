@@ -83,34 +83,25 @@ func (s *Store) recoverLogs() error {
 	r := &recovery{store: s, logs: map[ID]*recovering{}}
 	defer r.closeFiles()
 	damage := s.damage.Load()
-	generation, err := r.readCheckpoint()
+	last, err := r.readCheckpoint()
 	if err != nil {
 		return err
 	}
-	unplaced := r.unsure
-	if r.unsure && generation > 0 {
-		if _, err := replayJournal(s.flusher.journal, generation-1, r.refill); err != nil {
-			return err
-		}
+	holes, err := last.replay(s.fs, s.flusher.journal, r.replay)
+	if err != nil {
+		return err
 	}
-	for _, g := range []uint64{generation, generation + 1} {
-		lost, err := replayJournal(s.flusher.journal, g, r.replay)
-		if err != nil {
-			return err
-		}
-		for _, hole := range lost {
-			unplaced = true
-			s.damage.Add(1)
-			s.options.Logger.Error("the journal is damaged; messages that only it held are lost", "file", hole.File, "at", hole.At, "bytes", hole.Size)
-		}
+	for _, hole := range holes {
+		s.damage.Add(1)
+		s.options.Logger.Error("the journal is damaged; messages that only it held are lost", "file", hole.File, "at", hole.At, "bytes", hole.Size)
 	}
 
-	c, err := r.findEnds(generation + 2)
+	c, err := r.findEnds(last.generation + 2)
 	if err != nil {
 		return err
 	}
 	if keep := s.options.KeepDamage; keep != nil && s.damage.Load() > damage {
-		if err := keep(unplaced); err != nil {
+		if err := keep(r.unsure || len(holes) > 0); err != nil {
 			return fmt.Errorf("recording the damage: %w", err)
 		}
 	}
@@ -173,32 +164,32 @@ func (s *Store) abandonUnsynced() {
 
 func isMissing(err error) bool { return errors.Is(err, fs.ErrNotExist) }
 
-// readCheckpoint finds the logs, and returns the first generation to replay.
-func (r *recovery) readCheckpoint() (generation uint64, err error) {
+// readCheckpoint also finds the logs.
+func (r *recovery) readCheckpoint() (*checkpoint, error) {
 	s := r.store
 	// A checkpoint that a power cut could still take back must not be acted on.
 	if err := s.fs.SyncDir("."); err != nil {
-		return 0, err
+		return nil, err
 	}
 	root, err := s.fs.List(".")
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	r.unsettled = slices.ContainsFunc(root, func(entry disk.Entry) bool { return entry.Name == unsettledName })
 
 	c, err := readCheckpoint(s.fs, s.flusher.journal)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	r.rewinding = c.rewinding
 	for _, topic := range c.dropped {
 		if err := s.removeLogs(topic); err != nil {
-			return 0, err
+			return nil, err
 		}
 	}
 	ids, err := listLogs(s.fs, topicsDir)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	if r.unsure = c.lost != nil && len(ids) > 0; r.unsure {
 		s.damage.Add(1)
@@ -212,16 +203,16 @@ func (r *recovery) readCheckpoint() (generation uint64, err error) {
 	for _, state := range c.logs {
 		l, err := r.log(state.id)
 		if err != nil {
-			return 0, err
+			return nil, err
 		}
 		l.start, l.vouched = state, state.end
 	}
 	for _, id := range ids {
 		if _, err := r.log(id); err != nil {
-			return 0, err
+			return nil, err
 		}
 	}
-	return c.generation, nil
+	return c, nil
 }
 
 func (r *recovery) log(id ID) (*recovering, error) {
@@ -250,13 +241,9 @@ func (r *recovery) closeFiles() {
 	}
 }
 
-func (l *recovering) search(base uint64) (i int, found bool) {
-	return slices.BinarySearchFunc(l.segments, base, func(seg *segment, base uint64) int { return cmp.Compare(seg.base, base) })
-}
-
 // segment finds or adds the segment with this base.
 func (l *recovering) segment(base uint64) *segment {
-	i, found := l.search(base)
+	i, found := slices.BinarySearchFunc(l.segments, base, func(seg *segment, base uint64) int { return cmp.Compare(seg.base, base) })
 	if !found {
 		l.segments = slices.Insert(l.segments, i, &segment{base: base})
 	}
@@ -269,22 +256,6 @@ func (r *recovery) replay(id ID, end tail, data []byte) error {
 		return err
 	}
 	l.vouched = end
-	return l.restore(end, data)
-}
-
-// refill replays a generation whose checkpoint may not have been finished. If it was, retention may have
-// removed segments since, so none is made. A Rewind or a DropTopic leaves nothing in that generation.
-func (r *recovery) refill(id ID, end tail, data []byte) error {
-	if l := r.logs[id]; l != nil {
-		if _, found := l.search(end.base); found {
-			return l.restore(end, data)
-		}
-	}
-	return nil
-}
-
-// restore writes the bytes that come just before a tail.
-func (l *recovering) restore(end tail, data []byte) error {
 	if len(data) == 0 {
 		return nil
 	}
