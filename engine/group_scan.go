@@ -66,16 +66,16 @@ func (s *scan) read(number int) error {
 			return s.meet(err)
 		}
 		if s.room == room && !s.done() { // only after a step in vain, so a common tag costs no look at the index
-			s.skipSegments()
+			s.skipUntagged()
 		}
 	}
 	return nil
 }
 
-// skipSegments passes, unread, over what the index shows to lack the filter's tags.
-func (s *scan) skipSegments() {
+// skipUntagged passes, unread, over what the index shows to lack the filter's tags.
+func (s *scan) skipUntagged() {
 	next := s.spans[0]
-	if to := s.taker.source.skipSegments(next.From, next.To, s.filter); to > next.From {
+	if to := s.taker.source.skipUntagged(next.From, next.To, s.filter); to > next.From {
 		s.pass(to)
 	}
 }

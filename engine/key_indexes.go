@@ -111,8 +111,8 @@ func (p *Partition) noteUnindexed(err error) {
 	}
 }
 
-// skipSegments returns the first offset from from on, at most until, that the filter may select.
-func (p *Partition) skipSegments(from, until uint64, selected *filter.Filter) uint64 {
+// skipUntagged returns the first offset from from on, at most until, that the filter may select.
+func (p *Partition) skipUntagged(from, until uint64, selected *filter.Filter) uint64 {
 	tags := selected.Tags()
 	if len(tags) == 0 || from >= until || from < p.Log.Bounds().First {
 		return from

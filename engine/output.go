@@ -74,7 +74,7 @@ func (out *Output) Copy(ctx context.Context, p *Partition, sel Selection) (next 
 	c := copier{Output: out, Selection: sel, matcher: sel.Filter.Matcher()}
 	c.Until = min(c.Until, p.Log.Committed())
 	for first := true; first || c.From < c.Until && !out.Full() && ctx.Err() == nil; first = false {
-		c.From = p.skipSegments(c.From, c.Until, sel.Filter)
+		c.From = p.skipUntagged(c.From, c.Until, sel.Filter)
 		if err := c.withRoom(c.step); err != nil {
 			return c.From, err
 		}
@@ -122,7 +122,8 @@ func (c *copier) step() error {
 		until = min(until, from+uint64(c.MaxCount-c.Count))
 	}
 	if c.unfiltered() && c.Batches {
-		if size = min(step, c.MaxBytes-c.Bytes); c.ClientVerifies {
+		size = min(step, c.MaxBytes-c.Bytes)
+		if c.ClientVerifies {
 			err := l.ReadUnverified(from, until, size, func(run log.Run) error {
 				c.sendWhole(run)
 				return nil
@@ -140,7 +141,11 @@ func (c *copier) unfiltered() bool { return c.Filter == nil && c.Match == nil }
 
 func (c *copier) run(run log.Run) error {
 	defer c.sendParts()
-	for run = c.sendWhole(run); len(run) > 0 && !c.Full() && len(c.request.Out)+len(*c.parts) < 4*sendSize; run = c.sendWhole(run) {
+	for {
+		run = c.sendWhole(run)
+		if len(run) == 0 || c.Full() || len(c.request.Out)+len(*c.parts) >= 4*sendSize {
+			return nil
+		}
 		var b protocol.Batch
 		if b, run = run.Cut(); !c.Filter.MayMatch(b) {
 			c.From = min(b.Next(), c.Until)
@@ -148,7 +153,6 @@ func (c *copier) run(run log.Run) error {
 			return err
 		}
 	}
-	return nil
 }
 
 // sendWhole sends, in one frame, the first batches of a run that can go out unchanged. It returns the rest.

@@ -236,7 +236,8 @@ func (f *feed) accept(ctx context.Context, s *seat, reply *Reply) error {
 	if err != nil {
 		return err
 	}
-	if k.inbox.add(got); got.size < smallWrite {
+	k.inbox.add(got)
+	if got.size < smallWrite {
 		runtime.Gosched() // so that a handler need not wait while the next PULL is written
 	}
 	return nil

@@ -110,7 +110,8 @@ func (s *Store) flush(mustSync bool) error {
 		err = s.syncRound()
 	}
 	f.regroupAt = s.regrouping.appends.Load() + f.batches
-	if s.endRound(time.Since(start)); err != nil {
+	s.endRound(time.Since(start))
+	if err != nil {
 		return s.fail(err)
 	}
 	if s.checkpointIsDue() {
@@ -234,7 +235,8 @@ func (s *Store) syncRound() error {
 	}
 	s.syncs.Add(1)
 	took := time.Since(start)
-	if s.options.OnSync(took); f.unsyncedBytes < smallRound {
+	s.options.OnSync(took)
+	if f.unsyncedBytes < smallRound {
 		f.syncTime = took
 	}
 
