@@ -36,8 +36,9 @@ type fetcher struct {
 
 	// The broker leaves the checksums to the reader, but for a batch that has failed here. Only the broker
 	// can tell damage on its disk, which it reports and may repair, from damage on the way.
-	suspect  bool // the batch at position has failed
-	verified bool // the master verified the last reply
+	suspect  bool   // the batch at position has failed
+	verified bool   // the broker verified the last reply
+	doubted  uint64 // the offset that doubt last went back to
 
 	conn  *conn // of the last GET
 	asked *call // the GET for position, if it has been sent
@@ -67,9 +68,22 @@ func (f *fetcher) askAhead(ctx context.Context) {
 	}
 }
 
-// doubt goes back to a batch that has failed, to have the broker verify it.
-func (f *fetcher) doubt(offset uint64) {
-	f.position, f.suspect, f.asked = FromOffset(offset), true, nil
+// doubt goes back to a batch that has failed, to have the broker verify it. It is false, and the batch is
+// lost, if that has failed again as the master sent it.
+func (f *fetcher) doubt(offset uint64) bool {
+	if f.verified && offset == f.doubted {
+		if f.isMaster(f.conn.addr) {
+			return false
+		}
+		f.leaveReplica()
+	}
+	f.position, f.doubted, f.suspect, f.asked = FromOffset(offset), offset, true, nil
+	return true
+}
+
+func (f *fetcher) leaveReplica() {
+	f.replica, f.replicaFailed, f.masterFailed = "", time.Now(), false
+	f.route.expire()
 }
 
 func (f *fetcher) request(wait time.Duration) request {
@@ -116,7 +130,7 @@ func (f *fetcher) try(ctx context.Context) (cursor, error) {
 	if err != nil && ctx.Err() != nil {
 		return cursor{}, ctx.Err() // the GET stands, for the next try
 	}
-	f.asked, f.masterFailed, f.verified = nil, false, f.suspect && f.isMaster(f.conn.addr)
+	f.asked, f.masterFailed, f.verified = nil, false, f.suspect
 	if err != nil {
 		return cursor{}, f.failed(ctx, f.conn.addr, err)
 	}
@@ -146,9 +160,7 @@ func (f *fetcher) failed(ctx context.Context, addr string, err error) error {
 	case f.isMaster(addr):
 		return f.refused(ctx, err)
 	}
-	// Only the master's word can make the reader skip messages.
-	f.replica, f.replicaFailed, f.masterFailed = "", time.Now(), false
-	f.route.expire()
+	f.leaveReplica() // only the master's word can make the reader skip messages
 	return ErrUnavailable.Errorf("the replica %s cannot serve the read: %v", addr, err)
 }
 

@@ -109,11 +109,10 @@ func (r *Reader) Next(ctx context.Context) (*Record, error) {
 		switch {
 		case gap == nil:
 			return &r.record, nil
-		case r.fetcher.verified:
+		case !r.fetcher.doubt(gap.From):
 			return nil, gap
 		}
 		r.cursor.free()
-		r.fetcher.doubt(gap.From)
 	}
 }
 

@@ -104,6 +104,12 @@ func TestReaderReportsEveryGapAndGoesOn(t *testing.T) {
 			func(c *fakeCluster) { c.route.ID, c.logs[0] = 2, c.logs[0][:1] },
 			[]string{"0", "1", "recreated", "0"},
 		},
+		"damage on the wire, to one batch and then another": {func(c *fakeCluster) {
+			first, second := at("2", 1, fault{flipBit: true}), at("3", 1, fault{flipBit: true})
+			c.fault = func(broker string, request *protocol.Frame) fault {
+				return cmp.Or(first(broker, request), second(broker, request))
+			}
+		}, whole},
 		"cut connections": {func(c *fakeCluster) { c.fault = at("2", 3, fault{cut: true}) }, whole},
 		"a paused broker": {func(c *fakeCluster) { c.fault = at("2", 1, fault{slow: time.Hour}) }, whole},
 		"no master": {func(c *fakeCluster) {
@@ -215,6 +221,24 @@ func TestRetriesGoToTheClientsLogger(t *testing.T) {
 		drain(t, c.client(imago.WithLogger(slog.New(slog.NewTextHandler(&logged, nil)))), "t", 0, imago.ReaderConfig{})
 		if strings.Count(logged.String(), "retrying") != 1 {
 			t.Errorf("the log has %q", logged.String())
+		}
+	})
+}
+
+func TestDamageThatAReplicaMissesIsLeftToTheMaster(t *testing.T) {
+	inBubble(t, "a", func(t *testing.T, c *fakeCluster) {
+		const endless = 100
+		c.fill(8)
+		c.change(func() { c.logs[0][3][protocol.HeaderSize+1] ^= 1 })
+		c.onRequest(func(broker string, _ *protocol.Frame) fault {
+			if broker == "a:1" {
+				return fault{replica: "a:2"}
+			}
+			return fault{cut: c.requests["a:2 GET"] >= endless}
+		})
+		wantEqual(t, story(t, c.reader()), []string{"0", "1", "2", "corrupt 3 4", "4", "5", "6", "7"})
+		if c.count("a:2 GET") >= endless {
+			t.Error("the replica was asked for as long as it answered")
 		}
 	})
 }
