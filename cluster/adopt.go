@@ -54,22 +54,33 @@ func (c *Cluster) adopt() {
 			pause(c.ctx, c.lag())
 			continue
 		}
+		c.adoptingTopics.Store(false)
 		c.adopting.Store(false)
 		c.catalog.markAll()
 		c.logger.Info("restored the folder's topics and groups to ZooKeeper", "shard", c.options.Shard)
 	}
 }
 
+// adoptAll takes all the topics first. Groups are read once their logs commit, which may need a replica,
+// and a replica follows only topics that ZooKeeper has.
 func (c *Cluster) adoptAll(term *engine.Term) error {
+	if c.adoptingTopics.Load() {
+		if err := c.adoptEach(c.adoptTopic); err != nil {
+			return err
+		}
+		c.adoptingTopics.Store(false)
+		c.catalog.markAll()
+	}
+	return c.adoptEach(func(ctx context.Context, t *engine.Topic) error { return c.adoptGroups(ctx, term, t) })
+}
+
+func (c *Cluster) adoptEach(adopt func(context.Context, *engine.Topic) error) error {
 	for _, t := range c.broker.Topics() {
 		if isUnadopted(t.Definition()) {
 			continue // the catalog sees to it
 		}
 		ctx, cancel := context.WithTimeout(c.ctx, registryPatience)
-		err := c.adoptTopic(ctx, t.Definition())
-		if err == nil {
-			err = c.adoptGroups(ctx, term, t)
-		}
+		err := adopt(ctx, t)
 		if cancel(); err != nil {
 			return fmt.Errorf("%s: %w", t.Name, err)
 		}
@@ -77,7 +88,8 @@ func (c *Cluster) adoptAll(term *engine.Term) error {
 	return nil
 }
 
-func (c *Cluster) adoptTopic(ctx context.Context, local *protocol.Topic) error {
+func (c *Cluster) adoptTopic(ctx context.Context, t *engine.Topic) error {
+	local := t.Definition()
 	shared, exists := c.view.Topic(local.Name)
 	if !exists {
 		if err := c.registry.CreateTopic(ctx, *local); !errors.Is(err, protocol.Conflict) {

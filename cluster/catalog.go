@@ -109,7 +109,7 @@ func (k *catalog) sync(ctx context.Context, name string) error {
 	defer k.syncing.Unlock()
 	c := k.cluster
 	local, _ := c.broker.Topic(name)
-	if local != nil && c.adopting.Load() {
+	if local != nil && c.adoptingTopics.Load() {
 		return nil
 	}
 	if shared, _ := c.view.Topic(name); local != nil && local.ID != shared.ID {
@@ -227,7 +227,7 @@ func (k *catalog) await(ctx context.Context, id protocol.TopicID) (*engine.Topic
 func (c *Cluster) SwapTopic(ctx context.Context, old, next *protocol.Topic) error {
 	ctx, cancel := context.WithTimeout(ctx, c.patience())
 	defer cancel()
-	if c.adopting.Load() {
+	if c.adoptingTopics.Load() {
 		return errAdopting
 	}
 	name := cmp.Or(next, old).Name

@@ -68,6 +68,8 @@ type Cluster struct {
 	peers       sync.Map    // *engine.Session -> *peerSession
 	adopting    atomic.Bool // see membership.Adopting
 	relays      sync.Map    // *engine.Session -> *relay
+	// adoptingTopics is the first part of adopting, which needs no other broker.
+	adoptingTopics atomic.Bool
 
 	mu          sync.Mutex // guards the machine, and the master's accounts
 	machine     *shard.Machine[*log.Log]

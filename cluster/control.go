@@ -13,6 +13,7 @@ func (c *Cluster) runControl() {
 	ticker := time.NewTicker(c.tick())
 	defer ticker.Stop()
 	var acting shard.Plan
+	var established uint32 // the last epoch in which this master was
 	endRole := func() {}
 	defer func() { endRole() }()
 	for {
@@ -20,6 +21,10 @@ func (c *Cluster) runControl() {
 		if plan.Role != acting.Role || plan.Epoch != acting.Epoch || plan.Master != acting.Master {
 			endRole()
 			acting, endRole = plan, c.beginRole(plan)
+		}
+		if plan.Established && plan.Epoch != established {
+			established = plan.Epoch
+			c.catalog.markAll() // see checkGroups
 		}
 		if plan.Store != (shard.Vow{}) {
 			c.storeVow(plan.Store)

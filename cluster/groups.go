@@ -41,10 +41,11 @@ func (c *Cluster) UndefineGroup(ctx context.Context, topic protocol.TopicID, nam
 }
 
 // checkGroups has a master drop the groups of a topic that were deleted elsewhere, and define for the
-// cluster those from its time alone.
+// cluster those from its time alone. Until the master is established, reading them would hold up the
+// catalog for a replica that may be waiting on it.
 func (c *Cluster) checkGroups(ctx context.Context, t *engine.Topic) error {
 	term, err := c.broker.Term()
-	if err != nil || !c.hasGroups(t) {
+	if err != nil || !c.hasGroups(t) || !c.currentPlan().Established {
 		return nil
 	}
 	return term.CheckGroups(ctx, t)

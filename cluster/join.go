@@ -91,6 +91,7 @@ func (c *Cluster) admit() error {
 		return fmt.Errorf("the shard %s has been retired; choose another cluster.shard, with an empty folder", c.options.Shard)
 	}
 	c.adopting.Store(saved.Adopting)
+	c.adoptingTopics.Store(saved.Adopting)
 	return shard.Admit(node, c.self, saved.Vow, c.holdsMessages)
 }
 

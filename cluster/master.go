@@ -74,6 +74,7 @@ func (m *master) run() {
 			if c.broker.Resign(errStalled); !m.beginTerm() {
 				return
 			}
+			c.catalog.markAll() // between the terms it passed over what only a master does
 		}
 		if time.Since(swept) >= c.lag()/4 { // before a deleted log makes a replica look slow
 			swept = time.Now()

@@ -5,12 +5,14 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -95,6 +97,37 @@ func TestRequestsThatMeetAStandaloneBrokerAsItJoins(t *testing.T) {
 		listed.Settings.Partitions = 4
 		config.Topics = append(config.Topics, listed)
 	}))
+}
+
+// Its groups cannot be read until a replica lets it commit, and no topic may wait behind them.
+func TestAStandaloneBrokerJoinsAShardThatNeedsAReplica(t *testing.T) {
+	t.Parallel()
+	founder, topics := imagotest.Start(t), []string{"t", "u", "v", "w"}
+	for _, topic := range topics {
+		publish(t, dial(t, founder), topic+" key=k", 0, 2)
+		member := dial(t, founder)
+		member.Ask("PULL " + topic + " g from=first max=1")
+		member.Play("> ACK " + topic + " g 0 0\n+OK")
+	}
+
+	c, needsTwo := newCluster(t), imagotest.WithConfig(func(config *conf.Config) { config.Cluster.MinInSync = 2 })
+	var waited atomic.Bool
+	watch := &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+		waited.CompareAndSwap(false, strings.HasPrefix(a.Value.String(), "cannot bring a topic in line"))
+		return a
+	}}
+	founder.Restart(c.member(1, "a"), needsTwo, func(_ *conf.Config, options *node.Options) {
+		options.Logger = slog.New(slog.NewTextHandler(t.Output(), watch))
+	})
+	if waited.Load() {
+		t.Error("the start waited for a commit that could not come")
+	}
+	replica := c.start(2, "a", needsTwo)
+	for _, topic := range topics {
+		if got := payloads(dial(t, replica).Ask("PULL " + topic + " g wait=30s")); !slices.Equal(got, []string{"1"}) {
+			t.Errorf("the group of %s got %q", topic, got)
+		}
+	}
 }
 
 func TestRetiringAShard(t *testing.T) {

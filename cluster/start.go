@@ -12,7 +12,8 @@ import (
 )
 
 // Start takes up the broker's role, and comes before it serves. It waits for the shard to be founded
-// and to have the folder's topics, as until then a request has no shard to go to.
+// and to have the folder's topics, as until then a request has no shard to go to. No replica can reach
+// the broker yet, so it must not wait for a commit.
 func (c *Cluster) Start(ctx context.Context) error {
 	c.catalog.markAll()
 	c.observe()
@@ -22,7 +23,7 @@ func (c *Cluster) Start(ctx context.Context) error {
 	}
 	return c.awaitUnlessRefused(ctx, c.patience(), func() bool {
 		_, founded := c.Brokers()[c.options.Shard]
-		return founded && !c.adopting.Load() &&
+		return founded && !c.adoptingTopics.Load() &&
 			!slices.ContainsFunc(c.broker.Topics(), func(t *engine.Topic) bool { return isUnadopted(t.Definition()) })
 	})
 }
@@ -33,6 +34,7 @@ func (c *Cluster) Settle(ctx context.Context) error {
 	if err := c.awaitUnlessRefused(ctx, c.lag()+time.Second, c.isSettled); err != nil {
 		return err
 	}
+	c.catalog.markAll() // runControl may not yet have seen that the master is established
 	c.catalog.syncPending()
 	for _, report := range c.Status() {
 		for _, warning := range report.Warnings {

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/imagomq/imago/clients/imago"
 	"github.com/imagomq/imago/clients/imagotest/await"
@@ -111,6 +112,31 @@ func TestAReloadSetsTopicsForAllBrokersAndAStartDoesNot(t *testing.T) {
 	one.Restart()
 	if got := attemptsOn(one); got != 5 || !strings.Contains(one.Log(), "ZooKeeper has other settings") {
 		t.Errorf("after a start with the old file, max_attempts is %d, and the log says: %s", got, one.Log())
+	}
+}
+
+// Groups are read only once their logs commit. That takes a replica, which needs the founder to serve and
+// ZooKeeper to have every topic.
+func TestAFounderThatNeedsAReplicaRestoresItsTopicsFirst(t *testing.T) {
+	c := newCluster(t, 4*time.Second)
+	c.settings = "  min_in_sync: 2"
+	one, two, topics := c.launch("a"), c.add("a"), []string{"t", "u"}
+	for _, name := range topics {
+		one.telnet().Play("> PUB " + name + " key=k :old\n+OK ...\n> PUB " + name + " key=k :new\n+OK ...")
+		one.expectOutput("old", "sub", name, "--group", "g", "--from", "first", "--count", "1")
+	}
+	one.Kill()
+	two.Kill()
+
+	c.root, c.settings = c.zooKeeper.Root(), c.settings+"\ntopics: [{name: t}, {name: u}, {name: added}]"
+	must(t, errors.Join(os.Remove(filepath.Join(one.Data, "membership")), os.RemoveAll(two.Data)))
+	for _, b := range c.brokers {
+		b.rewriteConfig()
+		b.Restart()
+	}
+	await.Until(t, "the folder is adopted", func() bool { return strings.Contains(one.Log(), "restored the folder's topics and groups") })
+	for _, name := range topics {
+		two.expectOutput("new", "sub", name, "--group", "g", "--count", "1")
 	}
 }
 
