@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -91,6 +92,25 @@ func TestTheShellToolsWorkThroughAnyBroker(t *testing.T) {
 	got := shell(replica, "", "imago-sub", topic, "--group", "g", "--from", "first", "--count", "1")
 	if got += shell(elsewhere, "", "imago-sub", topic, "--group", "g", "--drain"); got != lines {
 		t.Errorf("the group got %q", got)
+	}
+}
+
+func TestTheShellMemberIsSilentOnAShardThatItHoldsNothingOf(t *testing.T) {
+	c := newCluster(t, never)
+	one, two := c.add("a"), c.add("b")
+	newTraffic(c, 1)
+	var warnings strings.Builder
+	sub := exec.CommandContext(t.Context(), filepath.Join("..", "..", "clients", "shell", "imago-sub"), topic, "--group", "g", "--from", "first", "--count", "1")
+	sub.Env, sub.Stderr = one.Command().Env, &warnings
+	must(t, sub.Start())
+	operator := one.telnet()
+	await.Until(t, "it has joined on both shards", func() bool {
+		return slices.ContainsFunc(operator.Ask("GROUP INFO t g"), func(line string) bool { return strings.Count(line, `"member":"m-`) == 2 })
+	})
+	two.Kill()
+	one.telnet().Play("> PUB t partition=0 :x\n+OK ...")
+	if err := sub.Wait(); err != nil || warnings.Len() > 0 {
+		t.Errorf("got %v, %s", err, warnings.String())
 	}
 }
 
