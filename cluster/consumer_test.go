@@ -3,7 +3,6 @@ package cluster_test
 import (
 	"context"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 
@@ -70,7 +69,7 @@ func TestGoMembersFollowNewShardsAndHandovers(t *testing.T) {
 	handled.join(t, one)
 	publish(t, publisher, "t partition=0", 0, 100)
 	c.start(3, "b")
-	await.Until(t, "the topic has grown", func() bool { return strings.Contains(publisher.Ask("TOPIC INFO t")[0], `"partition":1`) })
+	await.Until(t, "the topic has grown", func() bool { return len(askRows[protocol.Route](t, publisher, "TOPIC ROUTE t")[0].Shards) == 2 })
 	publish(t, publisher, "t partition=1", 100, 100)
 	await.Until(t, "each member owns a partition", func() bool {
 		cursors := askRows[protocol.GroupReport](t, publisher, "GROUP INFO t g")[0].Cursors
