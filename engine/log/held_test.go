@@ -148,14 +148,19 @@ func TestAnIdleStoreGivesBackTheRoomThatItSetAside(t *testing.T) {
 	}
 }
 
-func TestWhatIsHeldSurvivesAKillDuringACheckpointAndTheLossOfTheLastOne(t *testing.T) {
-	r := newWideRig(t, Options{})
+// loseBothCheckpoints holds 7 messages in each log, across a checkpoint that a kill cuts short, and removes the last one.
+func (r *rig) loseBothCheckpoints() *disktest.FS {
 	r.fillWide(5)
 	must(r.beginCheckpoint())
 	r.fillWide(2)
 	killed := r.disk.Kill()
-	check(t, killed.Remove(checkpointName))
-	r.start(killed)
+	check(r.t, killed.Remove(checkpointName))
+	return killed
+}
+
+func TestWhatIsHeldSurvivesAKillDuringACheckpointAndTheLossOfTheLastOne(t *testing.T) {
+	r := newWideRig(t, Options{})
+	r.start(r.loseBothCheckpoints())
 	r.expectWide(7)
 }
 
@@ -205,13 +210,7 @@ func TestALogThatWritesDuringACheckpointAndGoesQuietGivesBackItsMemory(t *testin
 }
 
 func TestCheckFindsWhatIsHeldWhereAStartWithNoCheckpointWould(t *testing.T) {
-	r := newWideRig(t, Options{})
-	r.fillWide(5)
-	must(r.beginCheckpoint())
-	r.fillWide(2)
-	killed := r.disk.Kill()
-	check(t, killed.Remove(checkpointName))
-	report := must(checkStore(killed, nil))
+	report := must(checkStore(newWideRig(t, Options{}).loseBothCheckpoints(), nil))
 	for _, f := range report.Findings {
 		if f.Damage && f.File != checkpointName {
 			t.Error(f)
