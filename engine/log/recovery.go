@@ -74,7 +74,6 @@ type recovery struct {
 	store     *Store
 	logs      map[ID]*recovering
 	unsure    bool
-	rewinding bool
 	unsettled bool // a cut was interrupted
 }
 
@@ -96,7 +95,7 @@ func (s *Store) recoverLogs() error {
 		s.options.Logger.Error("the journal is damaged; messages that only it held are lost", "file", hole.File, "at", hole.At, "bytes", hole.Size)
 	}
 
-	c, err := r.findEnds(last.generation + 2)
+	c, err := r.findEnds(last)
 	if err != nil {
 		return err
 	}
@@ -120,13 +119,13 @@ func (s *Store) recoverLogs() error {
 	return s.flusher.journal.Start(c.generation)
 }
 
-func (r *recovery) findEnds(generation uint64) (*pendingCheckpoint, error) {
-	c := &pendingCheckpoint{checkpoint: checkpoint{generation: generation}}
+func (r *recovery) findEnds(last *checkpoint) (*pendingCheckpoint, error) {
+	c := &pendingCheckpoint{checkpoint: checkpoint{generation: last.generation + 2}}
 	for _, id := range slices.SortedFunc(maps.Keys(r.logs), ID.Compare) {
 		l := r.logs[id]
-		state, err := l.findEnd(r.rewinding)
-		if last := l.segments[len(l.segments)-1]; err == nil && r.unsettled {
-			err = l.resize(last, last.size.Load())
+		state, err := l.findEnd(last.rewinding)
+		if seg := l.segments[len(l.segments)-1]; err == nil && r.unsettled {
+			err = l.resize(seg, seg.size.Load())
 		}
 		if err != nil {
 			return nil, fmt.Errorf("recovering %s: %w", l.Dir(), err)
@@ -181,7 +180,6 @@ func (r *recovery) readCheckpoint() (*checkpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.rewinding = c.rewinding
 	for _, topic := range c.dropped {
 		if err := s.removeLogs(topic); err != nil {
 			return nil, err
