@@ -158,11 +158,15 @@ func TestConsumeOrderedAndTheOlderAPI(t *testing.T) {
 			must(s.CreateConsumer(r.ctx, jetstream.ConsumerConfig{Durable: "c"})), must(s.OrderedConsumer(r.ctx, jetstream.OrderedConsumerConfig{})),
 		} {
 			// nats.go skips a pull if it is still sending the last, and finds that out by a missed heartbeat. It then
-			// makes an ordered consumer anew, so only the stream's sequence is the same in every run.
+			// makes an ordered consumer anew, so that one's own sequence is not the same in every run.
 			messages := must(c.Messages(jetstream.PullMaxBytes(10_000), jetstream.PullHeartbeat(5*time.Second), jetstream.WithMessagesErrOnMissingHeartbeat(false)))
 			for range count {
 				m := must(messages.Next(jetstream.NextContext(r.ctx)))
-				r.note(must(m.Metadata()).Sequence.Stream, m.Ack())
+				meta := must(m.Metadata())
+				if meta.Consumer != "c" {
+					meta.Sequence.Consumer = 0
+				}
+				r.note(meta.Sequence, m.Ack())
 			}
 			messages.Stop()
 		}
