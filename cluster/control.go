@@ -13,7 +13,7 @@ func (c *Cluster) runControl() {
 	ticker := time.NewTicker(c.tick())
 	defer ticker.Stop()
 	var acting shard.Plan
-	var established uint32 // the last epoch in which this master was
+	var established uint32 // the last epoch in which this broker was an established master
 	endRole := func() {}
 	defer func() { endRole() }()
 	for {

@@ -46,7 +46,8 @@ func storing(size uint64) *work {
 			return nil, err
 		}
 		err = killAndEvict(s.broker, s.folder)
-		if c.close(); err != nil {
+		c.close()
+		if err != nil {
 			return nil, err
 		}
 		seconds, err := r.timed(func() (err error) {
